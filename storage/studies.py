@@ -17,7 +17,7 @@ from sqlalchemy.orm import Session
 
 from storage.database import Database, record
 from storage.spool import Listing
-from storage.tables import Delivery, DeliveryState, Revision, SearchState, Study, StudyState
+from storage.tables import SETTLED, Delivery, DeliveryState, Revision, SearchState, Study, StudyState
 
 LEASE_SECONDS = 20.0
 # An exam that fails or kills its worker gets three tries. A lease that runs out says less about the exam, since
@@ -123,6 +123,22 @@ def release(database: Database, worker: str, fault: str | None = None) -> None:
             if fault:
                 study.strikes, study.reason = study.strikes + CRASH_STRIKES, fault
                 record(session, study.id, fault)
+
+
+def end_leases(database: Database) -> None:
+    """Make whatever is held or backing off due now. If a holder still lives, its work is only done twice."""
+    with database.writing() as session:
+        now = time.time()
+        session.execute(update(Study).where(Study.state == StudyState.ANALYSING).values(due_at=now))
+        session.execute(update(Study).where(Study.search_due_at > now).values(search_due_at=now))
+        session.execute(update(Delivery).where(Delivery.state == DeliveryState.PENDING).values(due_at=now))
+
+
+def has_rival(session: Session, study: Study) -> bool:
+    """Whether the same study is here under another patient, with images that make an exam or still may."""
+    others = (Study.study_uid == study.study_uid) & (Study.id != study.id) & (Study.state != StudyState.WITHDRAWN)
+    standing = Study.series_uid.is_not(None) | Study.state.not_in(SETTLED)
+    return session.scalar(select(Study.id).where(others, standing).limit(1)) is not None
 
 
 def settle(session: Session, study: Study, state: StudyState, reason: str | None) -> None:

@@ -19,18 +19,9 @@ from inference.findings import Findings
 from inference.refusal import Refusal
 from inference.volume import Grid, Volume
 from tests.conftest import TODAY
-from tests.support.studies import save
+from tests.support.studies import damaged, save
 
 TRIALS = 600
-
-
-def damaged(content, rng):
-    if rng.random() < 0.2:
-        return content[: rng.randrange(len(content))]
-    changed = bytearray(content)
-    for _ in range(rng.randint(1, 4)):
-        changed[rng.randrange(132, len(content) - 128)] = rng.choice([*b"\\\0 .-9", *rng.randbytes(3)])
-    return bytes(changed)
 
 
 def test_a_damaged_header_never_raises_anything_but_a_refusal(tmp_path):

@@ -14,6 +14,7 @@ from dicom_node.service.scheduler import Scheduler
 from dicom_node.service.worker import Worker
 from dicom_node.settings import Settings
 from dicom_node.site import Site
+from storage.studies import end_leases
 
 _STALLED_SECONDS = 30
 
@@ -37,6 +38,8 @@ def running(settings: Settings, *, console: bool = True) -> Iterator[Site]:
             raise UserError(f"A node is already running on port {settings.node.port} with this data folder.")
         for worker in workers:
             stack.callback(worker.stop)
+        if settings.node.database_url is None:  # one machine, so whoever held a lease has stopped
+            end_leases(site.database)
         scheduler.rescan()
         stack.callback(listen(site).shutdown)
         if console:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import socket
@@ -16,12 +17,13 @@ from pathlib import Path
 
 from pydicom import dcmread
 from sqlalchemy import select
+from sqlalchemy.orm import selectinload
 
 from dicom_node.assemble.identity import text
 from dicom_node.demo.pacs import free_port
 from dicom_node.settings import load_settings
 from dicom_node.site import Site
-from storage.tables import SETTLED, DeliveryState, Study
+from storage.tables import SETTLED, DeliveryState, Revision, Study
 from tests.support import needs
 
 COMMAND = str(Path(sys.executable).with_name("ldct-node"))
@@ -117,11 +119,20 @@ class Node(Process):
         pids = [int(pid) for task in tasks for pid in task.read_text().split()]
         return [pid for pid in pids if b"spawn_main" in Path(f"/proc/{pid}/cmdline").read_bytes()]
 
-    def studies(self, study_uid=None):
+    def usage(self):
+        """Of the main process and its workers together."""
+        pids = [self.process.pid, *self.children()]
+        status = "".join(Path(f"/proc/{pid}/status").read_text() for pid in pids)
+        peak, now, threads = (
+            sum(map(int, re.findall(rf"{key}:\s+(\d+)", status))) for key in ("VmHWM", "VmRSS", "Threads")
+        )
+        files = sum(len(os.listdir(f"/proc/{pid}/fd")) for pid in pids)
+        return {"peak MB": peak >> 10, "MB": now >> 10, "threads": threads, "open files": files}
+
+    def studies(self, study_uid=None, last=None):
+        parts = selectinload(Study.retrievals), selectinload(Study.reports).selectinload(Revision.deliveries)
         with self.site.database.reading() as session:
-            found = session.scalars(select(Study).order_by(Study.id)).all()
-            for study in found:
-                _ = study.retrievals, [revision.deliveries for revision in study.reports]
+            found = session.scalars(select(Study).options(*parts).order_by(Study.id.desc()).limit(last)).all()[::-1]
         return [study for study in found if study_uid in (None, study.study_uid)]
 
     def finished(self, images, revision=1):
@@ -186,6 +197,11 @@ class Orthanc(Process):
 
     def route(self, study):
         self.request("/modalities/ldct/store", {"Resources": [study], "Synchronous": True})
+
+    def holds_report(self, study_uid):
+        return bool(
+            self.request("/tools/find", {"Level": "Series", "Query": {"StudyInstanceUID": study_uid, "Modality": "SR"}})
+        )
 
     def results(self, study_uid, modalities="SR\\SEG\\OT\\PR\\DOC"):
         query = {"StudyInstanceUID": study_uid, "Modality": modalities}

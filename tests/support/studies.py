@@ -105,6 +105,17 @@ def dose_report(images):
     return image
 
 
+def damaged(content, rng):
+    """A file cut short, or with a few bytes changed, anywhere between its file meta group and its pixels."""
+    start, pixels = 144 + content[140], content.index(b"\xe0\x7f\x10\x00") + 12
+    if rng.random() < 0.3:
+        return content[: rng.randrange(start + 1, rng.choice([pixels, len(content)]))]
+    changed = bytearray(content)
+    for _ in range(rng.randint(1, 4)):
+        changed[rng.randrange(start, pixels)] = rng.choice([*b"\\\0 .-9", *rng.randbytes(3)])
+    return bytes(changed)
+
+
 def _macro(**fields):
     item = Dataset()
     item.update(fields)

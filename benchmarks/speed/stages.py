@@ -1,0 +1,53 @@
+"""Each stage by itself, in this process."""
+
+import time
+from collections import defaultdict
+from statistics import median
+
+from benchmarks.exams import Template
+from benchmarks.speed.scans import USUAL, year_before
+from benchmarks.speed.table import heading, row
+from dicom_node.assemble.exam import Exam, assemble, read_folder
+from dicom_node.assemble.frames import ct_frames
+from dicom_node.assemble.pixels import load_volume
+from dicom_node.assemble.stacks import axial_stacks
+from dicom_node.reading import Earlier, match, read
+from dicom_node.results.encode import encode
+from dicom_node.results.report import Report
+from dicom_node.settings import DEFAULT_KINDS
+from inference.analyse import analyse
+from inference.chest import Chest
+from inference.models import load_models
+from tests.support.studies import load
+
+
+def stages(scans, folder, rounds):
+    models, clock, processor = load_models(), defaultdict(list), defaultdict(list)
+    scan = Template(load(scans / USUAL)).copy(0, folder / "stages").folder
+    prior = assemble(read_folder(year_before(scans / USUAL).copy(0, folder / "stages").folder))
+    found_before = analyse(models, prior.chest)
+
+    def timed(name, work):
+        start, used = time.perf_counter(), time.process_time()
+        result = work()
+        clock[name].append(time.perf_counter() - start)
+        processor[name].append(time.process_time() - used)
+        return result
+
+    def one_round():
+        stack = timed("read the headers", lambda: axial_stacks(ct_frames(read_folder(scan)))[0])
+        volume = timed("decode the pixels", lambda: load_volume(stack))
+        exam = Exam(stack, timed("find the lungs", lambda: Chest.of(volume)))
+        analysis = timed("find and measure the nodules", lambda: analyse(models, exam.chest))
+        earlier = Earlier(
+            prior, timed("register the prior, and check its anatomy", lambda: match(exam, prior)), found_before
+        )
+        findings = timed("compare and judge", lambda: read(models, exam, analysis, [earlier]))
+        report = Report(findings, exam.header, exam, [prior])
+        files, _ = timed("encode the results", lambda: encode(report, DEFAULT_KINDS))
+        return f"{len(stack.frames)} slices, {len(findings.nodules)} nodules, {sum(map(len, files.values())) >> 20} MB of results"
+
+    subjects = [one_round() for _ in range(rounds + 1)]
+    heading(f"Stages, on {models.device}: {subjects[0]}")
+    for name, seconds in clock.items():
+        row(name, seconds[1:], remark=f"{median(processor[name][1:]):.2f} core-seconds")
