@@ -1,11 +1,13 @@
 """The command line. It imports a command's module only once that is chosen, so `--help` is instant."""
 
+import gc
 import sys
 from argparse import ArgumentParser, ArgumentTypeError
 from collections.abc import Callable, Sequence
 from datetime import date
 from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 
 from dicom_node import __version__
 from dicom_node.errors import PeerError, UserError
@@ -22,7 +24,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if module == "learn" and not options.data.is_dir():
         module = "risk"
     try:
-        return int(getattr(import_module(f"dicom_node.commands.{module}"), function or "run")(options))
+        return int(getattr(_imported(f"dicom_node.commands.{module}"), function or "run")(options))
     except (UserError, PeerError, Refusal) as error:
         print(f"ldct-node: {error}", file=sys.stderr)
     except ModuleNotFoundError as error:
@@ -34,6 +36,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 130
     return 2
+
+
+def _imported(name: str) -> ModuleType:
+    """What imports create lives to the end, so collecting garbage among it is a fifth of the start-up, for nothing."""
+    gc.disable()
+    try:
+        return import_module(name)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _share(value: str) -> float:

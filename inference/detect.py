@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from inference.lungs import Lungs
+from inference.lungs import LEFT, RIGHT, Lungs
 from inference.networks import Detector, mixed_precision
 from inference.peaks import find_peaks
 from inference.sampling import as_tensor, offsets, resample
@@ -36,11 +36,11 @@ def detect(
 ) -> list[Detection]:
     """Best first. A large lesion may be found more than once."""
     margin = np.ceil(_MARGIN_MM / volume.spacing)
-    start, stop = lungs.extent()
-    start, stop = (start - margin).clip(0), np.minimum(stop + margin, volume.hu.shape)
-    peaks = find_peaks(detectors[0], volume.hu, volume.spacing, start, stop)
-    outside_mm = np.array([lungs.outside_mm[lungs.cell(peak[:3] / volume.spacing)] for peak in peaks])
-    peaks = peaks[(outside_mm <= peaks[:, 3] / 2 + _OUTSIDE_LUNG_MM) & (peaks[:, 4] > lowest_logit)]
+    extents = [lungs.extent(side) for side in (RIGHT, LEFT) if (lungs.sides == side).any()]
+    regions = [((start - margin).clip(0), np.minimum(stop + margin, volume.hu.shape)) for start, stop in extents]
+    peaks = find_peaks(detectors[0], volume.hu, volume.spacing, regions)
+    peaks = peaks[peaks[:, 4] > lowest_logit]
+    peaks = peaks[[lungs.lie_within(peak[:3] / volume.spacing, peak[3] / 2 + _OUTSIDE_LUNG_MM) for peak in peaks]]
     peaks = peaks[np.argsort(-peaks[:, 4])[:most]]
     found = [look_at(detectors, volume, peak[:3], max(0.4 * peak[3], 2.5), peak[5]) for peak in peaks]
     return sorted(found, key=lambda detection: -detection.logit)

@@ -26,7 +26,6 @@ class Lungs:
 
     sides: Array  # 0, RIGHT or LEFT
     nearest_side: Array
-    outside_mm: Array  # distance to the lungs; 0 inside
     hu: Array
     stride: Array
     cell_mm: Array
@@ -41,6 +40,12 @@ class Lungs:
     def extent(self, side: int | None = None) -> tuple[Array, Array]:
         start, stop = bounds(self.sides == side if side else self.sides > 0)
         return start * self.stride, stop * self.stride
+
+    def lie_within(self, index: ArrayLike, distance_mm: float) -> bool:
+        cell, reach = np.array(self.cell(index)), distance_mm // self.cell_mm
+        start = (cell - reach).clip(0)
+        offsets = np.argwhere(self.sides[box(start, cell + reach + 1)]) + start - cell
+        return bool((np.linalg.norm(offsets * self.cell_mm, axis=1) <= distance_mm).any())
 
 
 def segment_lungs(volume: Volume) -> Lungs:
@@ -60,9 +65,10 @@ def segment_lungs(volume: Volume) -> Lungs:
         raise NotAChestCT("Only the lung bases are in the images: this looks like an abdomen.")
     if "base" in cut_off and (stop[0] - start[0]) * cell_mm[0] < min(100, (len(lungs) - stop[0]) * cell_mm[0]):
         raise NotAChestCT("Only the lung apices are in the images: this looks like a head or neck.")
-    nearest_side = _nearest_side(lungs, body)
-    outside_mm = ndimage.distance_transform_edt(~lungs, sampling=cell_mm).astype(np.float32)
-    return Lungs(nearest_side * lungs, nearest_side, outside_mm, hu, stride, cell_mm, cut_off)
+    midline = np.average(np.arange(body.shape[2]), weights=body.sum(axis=(0, 1)))
+    nearest_side = _nearest_side(lungs[box(start, stop)], midline - start[2])
+    nearest_side = np.pad(nearest_side, np.column_stack([start, lungs.shape - stop]), "edge")
+    return Lungs(nearest_side * lungs, nearest_side, hu, stride, cell_mm, cut_off)
 
 
 def has_one_lung(lungs: Lungs) -> bool:
@@ -74,13 +80,11 @@ def _block_mean(hu: Array, stride: Array) -> Array:
     shape = np.array(hu.shape) // stride
     if not shape.all():
         raise NotAChestCT("No lungs were found: the images cover too little.")
-    total = hu[box((0, 0, 0), shape * stride)]
-    for axis, step in enumerate(stride):  # strided sums are several times faster than a reshaped mean
-        parts = [total[(slice(None),) * axis + (slice(i, None, step),)] for i in range(step)]
-        total = parts[0].astype(np.float32)
-        for part in parts[1:]:
-            total += part
-    return np.asarray(total / np.float32(stride.prod()))
+    means = np.empty(shape, np.float32)
+    for mean, slab in zip(means, np.split(hu[box((0, 0, 0), shape * stride)], shape[0]), strict=True):
+        rows = slab.reshape(stride[0], shape[1], stride[1], -1).sum(axis=(0, 2), dtype=np.int32)
+        mean[:] = sum(rows[:, i :: stride[2]] for i in range(stride[2]))  # a reshaped sum is slow on the last axis
+    return np.asarray(means / np.float32(stride.prod()))
 
 
 def _body(tissue: Array) -> Array:
@@ -134,23 +138,18 @@ def _cut_faces(lungs: Array, inside: Array, cell_mm: Array) -> tuple[str, ...]:
     return tuple(face for face, area in areas.items() if area > _CUT_FACE_MM2)
 
 
-def _nearest_side(lungs: Array, body: Array) -> Array:
+def _nearest_side(lungs: Array, midline: float) -> Array:
     """Wear the lungs down until they part; a lung may reach across the midline in front."""
-    cores = lungs
+    cores, columns = lungs, np.arange(lungs.shape[2])
     for _ in range(6):
         labels, count = ndimage.label(cores)
-        sizes = np.bincount(labels.ravel())[1:]
+        sizes = np.bincount(labels[cores])[1:]
         largest = np.argsort(sizes)[::-1][:2] + 1
         if count > 1 and sizes[largest[1] - 1] > 0.15 * sizes.max():
-            right, left = sorted(largest, key=lambda label: np.nonzero(labels == label)[2].mean())
-            if (
-                np.nonzero(labels == right)[2].mean()
-                < np.nonzero(body)[2].mean()
-                < np.nonzero(labels == left)[2].mean()
-            ):
-                seeds = (labels == right) * RIGHT + (labels == left) * LEFT
+            middles = {np.average(columns, weights=(labels == label).sum(axis=(0, 1))): label for label in largest}
+            if min(middles) < midline < max(middles):
+                seeds = (labels == middles[min(middles)]) * RIGHT + (labels == middles[max(middles)]) * LEFT
                 nearest = ndimage.distance_transform_edt(seeds == 0, return_distances=False, return_indices=True)
                 return np.asarray(seeds[tuple(nearest)].astype(np.uint8))
         cores = ndimage.binary_erosion(cores)
-    past_midline = np.arange(body.shape[2]) > np.nonzero(body)[2].mean()
-    return np.broadcast_to(np.where(past_midline, LEFT, RIGHT).astype(np.uint8), body.shape)
+    return np.broadcast_to(np.where(columns > midline, LEFT, RIGHT).astype(np.uint8), lungs.shape)

@@ -12,7 +12,7 @@ from inference.sampling import normalise, offsets
 
 
 @cache
-def _has_fast_bfloat16(device_type: str) -> bool:
+def has_fast_bfloat16(device_type: str) -> bool:
     if device_type == "cuda":
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
@@ -20,7 +20,7 @@ def _has_fast_bfloat16(device_type: str) -> bool:
 
 def mixed_precision(device: torch.device) -> torch.autocast:
     """bfloat16 where the processor has it; emulated, it is far slower than float32."""
-    return torch.autocast(device.type, torch.bfloat16, enabled=_has_fast_bfloat16(device.type))
+    return torch.autocast(device.type, torch.bfloat16, enabled=has_fast_bfloat16(device.type))
 
 
 def _layer(inputs: int, outputs: int, stride: int = 1) -> nn.Sequential:
@@ -42,12 +42,14 @@ class UNet(nn.Module):
 
     def forward(self, channels: Tensor, scale: Tensor) -> Tensor:
         x = self.stem(channels.contiguous(memory_format=torch.channels_last_3d))
-        levels = [self.first(x + (scale.view(-1, 1, 1, 1, 1) * self.scale_bias).to(x.dtype))]
+        bias = (scale.view(-1, 1, 1, 1, 1) * self.scale_bias).to(x.dtype)
+        x = self.first(x + bias if x.requires_grad else x.add_(bias))
+        levels = [x]
         for down in self.down:
             levels.append(down(levels[-1]))
         x = levels.pop()
         for narrow, up in zip(self.narrow[::-1], self.up[::-1], strict=True):
-            x = up(functional.interpolate(narrow(x), scale_factor=2) + levels.pop())
+            x = up(functional.interpolate(narrow(x), scale_factor=2).add_(levels.pop()))
         out: Tensor = self.head(x)
         return out.float()
 

@@ -18,6 +18,7 @@ from inference.volume import Array, bounds, box
 
 SAME_PERSON = 0.5  # the vessel likeness from which two chests are one person's
 _LEVELS = ((12.0, 40), (6.0, 25))  # voxel size in mm, demons iterations
+_RIM_MM = 6
 _MATCH_MM = 1.5
 _TEMPLATE, _SEARCH = 23, 36  # voxels a side
 _LANDMARKS = 40
@@ -45,16 +46,20 @@ class Registration:
     def likeness(self) -> float | None:
         """The median correlation of the vessel trees at places deep in the lungs; None if too few are in both."""
         lungs, spacing = self.current.lungs, self.current.volume.spacing
-        filled = ndimage.binary_closing(lungs.sides > 0)
+        start, stop = bounds(lungs.sides > 0)
+        start = (start - 1).clip(0)
+        hu, filled = lungs.hu[box(start, stop + 1)], ndimage.binary_closing(lungs.sides[box(start, stop + 1)] > 0)
         deep = ndimage.binary_erosion(filled, iterations=round(_LANDMARK_DEPTH_MM / lungs.cell_mm.mean()))
         if not deep.any():
             return None
-        cells = np.argwhere(deep & (lungs.hu >= np.percentile(lungs.hu[deep], 95)))
+        cells = start + np.argwhere(deep & (hu >= np.percentile(hu[deep], 95)))
         scores: list[float] = []
         for index in lungs.index(np.random.default_rng(0).permutation(cells)[: 10 * _LANDMARKS]):
             there, linear = self._local_map(index * spacing)
-            if self.prior.covers(there / self.prior.volume.spacing, 30) and len(scores) < _LANDMARKS:
+            if self.prior.covers(there / self.prior.volume.spacing, 30):
                 scores.append(_match(self.current, self.prior, index * spacing, there, linear, 0)[1])
+            if len(scores) == _LANDMARKS:
+                break
         return float(np.median(scores)) if len(scores) >= _FEWEST_LANDMARKS else None
 
     def _map(self, place: Array) -> Array:
@@ -87,11 +92,14 @@ def register(current: Chest, prior: Chest) -> Registration:
 def _image(chest: Chest) -> sitk.Image:
     """0 for lung at this breath's density, 1 for vessels and everything outside."""
     lungs = chest.lungs
-    typical = np.median(lungs.hu[lungs.sides > 0])
-    values = np.where(lungs.outside_mm <= 6, ((lungs.hu - typical) / (-250 - typical)).clip(-0.1, 1), 1)
     start, stop = bounds(lungs.sides > 0)
     start = (start - 7).clip(0)
-    image = sitk.GetImageFromArray(values[box(start, stop + 7)].astype(np.float32))
+    hu, aerated = lungs.hu[box(start, stop + 7)], lungs.sides[box(start, stop + 7)] > 0
+    typical = np.median(hu[aerated])
+    reach = (_RIM_MM // lungs.cell_mm).astype(int)
+    ball = np.linalg.norm((np.moveaxis(np.indices(2 * reach + 1), 0, -1) - reach) * lungs.cell_mm, axis=-1) <= _RIM_MM
+    values = np.where(ndimage.binary_dilation(aerated, ball), ((hu - typical) / (-250 - typical)).clip(-0.1, 1), 1)
+    image = sitk.GetImageFromArray(values.astype(np.float32))
     image.SetSpacing(lungs.cell_mm[::-1].tolist())
     image.SetOrigin((lungs.index(start) * chest.volume.spacing)[::-1].tolist())
     return image

@@ -1,5 +1,6 @@
 """Resample voxels for the networks. Training and analysis share these, so that both see the same image."""
 
+from collections.abc import Callable
 from functools import cache
 
 import numpy as np
@@ -63,12 +64,16 @@ def gaussian_weights(size: int, sigma: float) -> Tensor:
 
 
 def resample(voxels: Array, first: Array, step: Array, shape: ArrayLike, device: torch.device) -> Tensor:
-    """`sample` for a large upright lattice: one matrix product an axis is many times faster."""
-    lines = [first[axis] + step[axis] * np.arange(size) for axis, size in enumerate(np.asarray(shape))]
+    """`sample` for a large upright lattice: one axis at a time is many times faster."""
     last = np.array(voxels.shape) - 1
-    start = np.floor([line[0] for line in lines]).clip(0, last)
-    stop = np.ceil([line[-1] for line in lines]).clip(0, last) + 1
-    z, y, x = (linear_weights(lines[i] - start[i], int(stop[i] - start[i])).to(device) for i in range(3))
+    lines = [(first[i] + step[i] * np.arange(size)).clip(0, last[i]) for i, size in enumerate(np.asarray(shape))]
+    start, stop = np.floor([line[0] for line in lines]), np.ceil([line[-1] for line in lines]) + 1
+    z, y, x = (_stretcher(lines[axis] - start[axis], axis, device) for axis in range(3))
     region = torch.from_numpy(voxels[box(start, stop)])
-    planes = torch.cat([y @ chunk.to(device).float() @ x.T for chunk in region.split(16)])
-    return (z @ planes.flatten(1)).view(-1, *planes.shape[1:])
+    return z(torch.cat([x(y(chunk.to(device))) for chunk in region.split(16)]))
+
+
+def _stretcher(indices: Array, axis: int, device: torch.device) -> Callable[[Tensor], Tensor]:
+    below, above = (torch.from_numpy(whole(indices).astype(np.int64)).to(device) for whole in (np.floor, np.ceil))
+    share = as_tensor(indices % 1).to(device).view(-1, *[1] * (2 - axis))
+    return lambda block: block.index_select(axis, below).float().lerp_(block.index_select(axis, above).float(), share)

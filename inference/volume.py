@@ -5,6 +5,7 @@ Arrays are indexed (z, y, x): towards the head, the back and the patient's left.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -30,7 +31,7 @@ class Grid:
     def voxel_mm3(self) -> float:
         return abs(float(np.linalg.det(self.steps)))
 
-    @property
+    @cached_property
     def spacing(self) -> Array:
         """(z, y, x) in mm, with z measured along the slice normal."""
         row, column = np.linalg.norm(self.steps[1:], axis=1)

@@ -7,7 +7,7 @@ receiving -> queued -> analysing -> reported | skipped | failed
 
 import secrets
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -17,7 +17,7 @@ from sqlalchemy.orm import Session
 
 from storage.database import Database, record
 from storage.spool import Listing
-from storage.tables import SETTLED, Delivery, DeliveryState, Revision, SearchState, Study, StudyState
+from storage.tables import Delivery, DeliveryState, Revision, SearchState, Study, StudyState
 
 LEASE_SECONDS = 20.0
 # An exam that fails or kills its worker gets three tries. A lease that runs out says less about the exam, since
@@ -81,15 +81,15 @@ def await_search(study: Study) -> None:
     study.search, study.search_due_at, study.search_round = SearchState.PENDING, 0.0, study.search_round + 1
 
 
-def claimable() -> Select[Any]:
+def claimable(passing: Collection[int] = ()) -> Select[Any]:
     """Today's exams come before any backfill."""
     waiting = Study.state.in_([StudyState.QUEUED, StudyState.ANALYSING]) & (Study.due_at <= time.time())
-    return select(Study).where(waiting).order_by(Study.backfill, Study.id)
+    return select(Study).where(waiting, Study.id.not_in(passing)).order_by(Study.backfill, Study.id)
 
 
-def claim(database: Database, worker: str) -> Lease | None:
+def claim(database: Database, worker: str, passing: Collection[int] = ()) -> Lease | None:
     with database.writing() as session:
-        study = session.scalar(claimable().limit(1).with_for_update(skip_locked=True))
+        study = session.scalar(claimable(passing).limit(1).with_for_update(skip_locked=True))
         if study is None:
             return None
         if study.state == StudyState.ANALYSING:
@@ -134,11 +134,10 @@ def end_leases(database: Database) -> None:
         session.execute(update(Delivery).where(Delivery.state == DeliveryState.PENDING).values(due_at=now))
 
 
-def has_rival(session: Session, study: Study) -> bool:
-    """Whether the same study is here under another patient, with images that make an exam or still may."""
+def rivals(session: Session, study: Study) -> Sequence[Study]:
+    """The same study under other patients."""
     others = (Study.study_uid == study.study_uid) & (Study.id != study.id) & (Study.state != StudyState.WITHDRAWN)
-    standing = Study.series_uid.is_not(None) | Study.state.not_in(SETTLED)
-    return session.scalar(select(Study.id).where(others, standing).limit(1)) is not None
+    return session.scalars(select(Study).where(others)).all()
 
 
 def settle(session: Session, study: Study, state: StudyState, reason: str | None) -> None:

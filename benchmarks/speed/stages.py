@@ -45,7 +45,8 @@ def stages(scans, folder, rounds):
         findings = timed("compare and judge", lambda: read(models, exam, analysis, [earlier]))
         report = Report(findings, exam.header, exam, [prior])
         files, _ = timed("encode the results", lambda: encode(report, DEFAULT_KINDS))
-        return f"{len(stack.frames)} slices, {len(findings.nodules)} nodules, {sum(map(len, files.values())) >> 20} MB of results"
+        megabytes = sum(map(len, files.values())) / 1e6
+        return f"{len(stack.frames)} slices, {len(findings.nodules)} nodules, {megabytes:.1f} MB of results"
 
     subjects = [one_round() for _ in range(rounds + 1)]
     heading(f"Stages, on {models.device}: {subjects[0]}")

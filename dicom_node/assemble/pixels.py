@@ -1,7 +1,9 @@
 """Decode a stack into a regular volume of Hounsfield units."""
 
-from collections.abc import Iterator
-from functools import lru_cache
+import os
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache, partial
 from itertools import compress
 
 import numpy as np
@@ -9,7 +11,9 @@ import SimpleITK as sitk
 from pydicom import dcmread, uid
 from pydicom.pixels.utils import pixel_array
 
+from dicom_node.assemble.codecs import CODECS, PLUGIN
 from dicom_node.assemble.frames import Frame, number
+from dicom_node.assemble.identity import text
 from dicom_node.assemble.stacks import Stack
 from inference.refusal import Refusal
 from inference.volume import AIR_HU, MAX_HU, Array, Grid, Volume
@@ -18,16 +22,6 @@ MAX_VOXELS = 1_100_000_000  # 4,000 slices of 512 x 512, or 1,000 of 1,024 x 1,0
 _PIXEL_MM = (0.1, 2.0)
 _GAP_STEPS = 1.5
 _LEAST_DECODED = 0.9
-# Named, so that a GPL decoder that happens to be installed is never used.
-_DECODERS = {
-    uid.JPEGLossless: "gdcm",
-    uid.JPEGLosslessSV1: "gdcm",
-    uid.JPEGLSLossless: "pyjpegls",
-    uid.JPEGLSNearLossless: "pyjpegls",
-    uid.JPEG2000Lossless: "pylibjpeg",
-    uid.JPEG2000: "pylibjpeg",
-    uid.RLELossless: "pydicom",
-}
 
 
 def load_volume(stack: Stack) -> Volume:
@@ -42,7 +36,7 @@ def load_volume(stack: Stack) -> Volume:
         raise Refusal("The slices are shifted against each other in their own plane.")
     levels = indices[:, 0]
     hu = np.empty((len(levels), first.header.Rows, first.header.Columns), np.int16)
-    whole = np.array(list(_decode(stack, hu)))
+    whole = np.array(_decode(stack, hu))
     if whole.mean() < _LEAST_DECODED:
         raise Refusal(f"The pixels of {(~whole).sum()} of the {len(whole)} images cannot be decoded.")
     if not whole.all():  # a damaged image is a lost one
@@ -70,23 +64,30 @@ def _gaps(stack: Stack, levels: Array) -> tuple[tuple[float, float], ...]:
     return tuple((float(levels[i]), float(levels[i + 1])) for i in np.flatnonzero(lost))
 
 
-def _decode(stack: Stack, hu: Array) -> Iterator[bool]:
+def _decode(stack: Stack, hu: Array) -> list[bool]:
     """Fills `hu`, and says for each frame whether that worked."""
-    read = lru_cache(maxsize=1)(lambda path: dcmread(path, force=True))  # one file may hold every frame
-    for frame, plane in zip(stack.frames, hu, strict=True):
+    read, one_reader = lru_cache(maxsize=1)(partial(dcmread, force=True)), threading.Lock()
+
+    def decode(frame: Frame, plane: Array) -> bool:
         try:
-            dataset = read(frame.path)
+            with one_reader:  # one file may hold every frame
+                dataset = read(frame.path)
             syntax = dataset.file_meta.setdefault("TransferSyntaxUID", uid.ImplicitVRLittleEndian).value
-            decoder = _DECODERS[syntax] if syntax.is_compressed else ""
+            # Named, so that a GPL decoder that happens to be installed is never used.
+            plugin = PLUGIN if syntax in CODECS else "pydicom" if syntax.is_compressed else ""
             plane[:] = _hounsfield(
-                pixel_array(dataset, index=frame.index, decoding_plugin=decoder).reshape(plane.shape), frame
+                pixel_array(dataset, index=frame.index, decoding_plugin=plugin).reshape(plane.shape), frame
             )
         except (MemoryError, PermissionError):
             raise
         except Exception:  # each decoder has its own types
-            yield False
-        else:
-            yield True
+            return False
+        return True
+
+    if text(stack.header.file_meta, "TransferSyntaxUID") not in CODECS:  # threads would only wait for each other
+        return list(map(decode, stack.frames, hu))
+    with ThreadPoolExecutor(os.cpu_count()) as threads:
+        return list(threads.map(decode, stack.frames, hu))
 
 
 def _hounsfield(stored: Array, frame: Frame) -> Array:

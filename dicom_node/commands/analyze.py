@@ -12,6 +12,7 @@ from dicom_node.results.report import Report
 from inference.analyse import analyse
 from inference.findings import Findings
 from inference.models import Models, load_models
+from inference.process import tune_process
 from inference.refusal import Refusal
 from inference.risk.model import RiskModel
 
@@ -22,6 +23,7 @@ def run(options: Namespace) -> int:
     prepare_folder(options.out)
     models = load_models(options.weights, options.device)
     risk = RiskModel.for_patients(options.risk, models.device) if options.risk else None
+    tune_process()
     header = None
     report: Report | None
     try:

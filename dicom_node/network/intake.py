@@ -7,12 +7,11 @@ from io import BytesIO
 from pydicom import Dataset, uid
 from pydicom.filereader import read_dataset
 from pydicom.tag import Tag
-from pynetdicom import PYNETDICOM_IMPLEMENTATION_UID
-from pynetdicom.dsutils import create_file_meta, encode_file_meta
 from pynetdicom.events import Event
 
 from dicom_node.assemble.frames import CT_CLASSES
 from dicom_node.logs import log
+from dicom_node.network.framing import file_header
 from dicom_node.site import Site
 from storage.spool import Area, study_key
 
@@ -44,15 +43,9 @@ def take(event: Event, site: Site, *, asked_for: bool = False) -> int | Dataset:
         labelled = originator == site.settings.node.ae_title
         asked_for = asked_for or site.spool.was_asked_for(series, instance, labelled=labelled)
         area: Area = "priors" if asked_for else "routed"
-        meta = create_file_meta(
-            sop_class_uid=sop_class,
-            sop_instance_uid=uid.UID(instance),
-            transfer_syntax=syntax,
-            implementation_uid=PYNETDICOM_IMPLEMENTATION_UID,
-        )
         key = study_key(study, patient)
         site.spool.store(
-            area, key, instance, [bytes(128), b"DICM", encode_file_meta(meta), content], ct=sop_class in CT_CLASSES
+            area, key, instance, [file_header(sop_class, instance, syntax), content], ct=sop_class in CT_CLASSES
         )
         if area == "routed":
             site.spool.announce(key, sender)

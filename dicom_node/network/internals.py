@@ -1,20 +1,27 @@
 """The only reach into pynetdicom's internals. A test fails when the parts that it relies on change."""
 
+import select
 import socket
 import ssl
 import threading
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
+from pydicom import Dataset
 from pynetdicom import AE, _config, evt
 from pynetdicom.association import Association
+from pynetdicom.dimse_primitives import C_STORE
 from pynetdicom.transport import ThreadedAssociationServer
 
 from dicom_node.logs import log
+from dicom_node.network.framing import store_response
 from dicom_node.network.syntaxes import MAX_OBJECT_BYTES, MAX_PDU_BYTES
 
 _GREETING_SECONDS = 15
+_NAP_SECONDS = 0.5  # the timeouts are checked this often
+_ENDS = ("Sta1", "Sta13")  # the states before and after a connection
 
 # These format every message, patient identifiers included, whether or not it is then logged.
 _config.LOG_HANDLER_LEVEL = "none"
@@ -49,8 +56,8 @@ class _Server(ThreadedAssociationServer):
 
 
 def serve(entity: AE, address: tuple[str, int], handlers: Sequence[Any], tls: ssl.SSLContext | None) -> None:
-    opened = (evt.EVT_CONN_OPEN, lambda event: tune(event.assoc))
-    server = entity.make_server(address, evt_handlers=[opened, *handlers], server_class=_Server)
+    opened = [(evt.EVT_CONN_OPEN, lambda event: tune(event.assoc)), (evt.EVT_CONN_OPEN, _store_on_arrival)]
+    server = entity.make_server(address, evt_handlers=[*opened, *handlers], server_class=_Server)
     assert isinstance(server, _Server)
     server.tls = tls
     entity._servers.append(server)
@@ -58,33 +65,9 @@ def serve(entity: AE, address: tuple[str, int], handlers: Sequence[Any], tls: ss
 
 
 def tune(association: Association) -> None:
-    """Read each PDU whole instead of in 4 kB pieces, and hang up on one that is past the limits."""
-    transport: Any = association.dul.socket
-    dimse: Any = association.dimse
-
-    def receive(size: int) -> bytearray:
-        message = dimse.message
-        if size > 2 * MAX_PDU_BYTES or (message and message.data_set and message.data_set.tell() > MAX_OBJECT_BYTES):
-            log.warning("An association was ended: a PDU or an object is past the size limit.")
-            raise ConnectionAbortedError
-        buffer, filled = bytearray(size), 0
-        view = memoryview(buffer)
-        while filled < size and (count := transport.socket.recv_into(view[filled:])):
-            filled += count
-        with suppress(AttributeError, OSError):  # spares a sender with Nagle's algorithm 40 ms an image; Linux only
-            transport.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
-        return buffer if filled == size else buffer[:filled]
-
-    def next_message(block: bool = False) -> Any:
-        """pynetdicom's idle loop may wake late and swallow the answer that a request is waiting for."""
-        is_request = getattr(dimse.peek_msg()[1], "MessageIDBeingRespondedTo", 0) is None
-        mine = block or (is_request and association._reactor_checkpoint.is_set())
-        return type(dimse).get_msg(dimse, block) if mine else (None, None)
-
-    transport.recv = receive
-    if association.is_requestor:
-        dimse.get_msg = next_message
-    transport.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    """Call it when the connection opens."""
+    _Reader(association).connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    (_keep_answers if association.is_requestor else _wait_for_requests)(association)
 
 
 def hang_up(association: Association) -> None:
@@ -92,3 +75,113 @@ def hang_up(association: Association) -> None:
     transport: Any = association.dul.socket
     with suppress(AttributeError, OSError):
         socket.socket.shutdown(transport.socket, socket.SHUT_RDWR)
+
+
+class _Reader:
+    """Reads ahead instead of in 4 kB pieces, and sleeps until there is work instead of looking every millisecond."""
+
+    def __init__(self, association: Any) -> None:
+        self.dul, self.dimse, self.connection = association.dul, association.dimse, association.dul.socket.socket
+        self.ahead = bytearray()
+        self.bell, self.ringer = socket.socketpair()  # rung when there is something to send
+        self.ringer.setblocking(False)
+        self.dul.socket.recv, self.dul._is_transport_event, self.dul._run_loop_delay = self.receive, self.next_pdu, 0
+        _after_put(self.dul.to_provider_queue, self.ring)
+        association.bind(evt.EVT_CONN_CLOSE, self.close)
+
+    def close(self, _: object) -> None:
+        self.bell.close()
+        self.ringer.close()
+
+    def ring(self) -> None:
+        with suppress(OSError):  # it has been rung enough, or the connection is over
+            self.ringer.send(b".")
+
+    def receive(self, size: int) -> bytearray:
+        message = self.dimse.message
+        if size > 2 * MAX_PDU_BYTES or (message and message.data_set and message.data_set.tell() > MAX_OBJECT_BYTES):
+            log.warning("An association was ended: a PDU or an object is past the size limit.")
+            raise ConnectionAbortedError
+        while len(self.ahead) < size and (chunk := self.connection.recv(MAX_PDU_BYTES)):
+            self.ahead += chunk
+            with suppress(AttributeError, OSError):  # spares a sender with Nagle's algorithm 40 ms an image; Linux only
+                self.connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
+        taken = self.ahead[:size]
+        del self.ahead[:size]
+        return taken
+
+    def next_pdu(self) -> bool:
+        if self.dul.state_machine.current_state in _ENDS or min(self.connection.fileno(), self.bell.fileno()) < 0:
+            time.sleep(0.001)
+            return bool(type(self.dul)._is_transport_event(self.dul))
+        if not self.dul.event_queue.empty():
+            return False
+        if not self.ahead:
+            sockets = select.poll()
+            for one in (self.connection, self.bell):
+                sockets.register(one, select.POLLIN)
+            ready = dict(sockets.poll(1000 * _NAP_SECONDS))
+            if self.bell.fileno() in ready:
+                self.bell.recv(4096)
+            if self.connection.fileno() not in ready:
+                return False
+        self.dul._read_pdu_data()
+        return True
+
+
+def _keep_answers(association: Any) -> None:
+    """A caller's idle loop may wake late and swallow the answer that a request is waiting for."""
+    dimse = association.dimse
+
+    def next_message(block: bool = False) -> Any:
+        is_request = getattr(dimse.peek_msg()[1], "MessageIDBeingRespondedTo", 0) is None
+        mine = block or (is_request and association._reactor_checkpoint.is_set())
+        return type(dimse).get_msg(dimse, block) if mine else (None, None)
+
+    dimse.get_msg = next_message
+
+
+def _wait_for_requests(association: Any) -> None:
+    """The thread that serves a caller would also look every millisecond."""
+    dul, dimse, news = association.dul, association.dimse, threading.Event()
+
+    def next_message(block: bool = False) -> Any:
+        news.clear()
+        if not block and dimse.msg_queue.empty() and dul.to_user_queue.empty():
+            news.wait(_NAP_SECONDS)
+        return type(dimse).get_msg(dimse, block)
+
+    def closed(_: object) -> None:
+        if association.requestor.primitive is None:  # or a probe would hold one of the places until its timeout
+            dul.to_user_queue.put(None)
+
+    dimse.get_msg = next_message
+    _after_put(dimse.msg_queue, news.set)
+    _after_put(dul.to_user_queue, news.set)
+    association.bind(evt.EVT_CONN_CLOSE, closed)
+
+
+def _store_on_arrival(opened: evt.Event) -> None:
+    """Serve each C-STORE in the thread that read it, which saves handing it to another thread and back."""
+    association: Any = opened.assoc
+    pass_on = association.dimse.msg_queue.put
+
+    def put(item: tuple[int, Any]) -> None:
+        context_id, request = item
+        context = association._accepted_cx.get(context_id)
+        if not (context and isinstance(request, C_STORE) and request.is_valid_request):
+            return pass_on(item)  # type: ignore[no-any-return]
+        answer = evt.trigger(association, evt.EVT_C_STORE, {"request": request, "context": context.as_tuple})
+        outcome = (answer.Status, answer.ErrorComment) if isinstance(answer, Dataset) else (answer, "")
+        subject: Any = request.MessageID, request.AffectedSOPClassUID, request.AffectedSOPInstanceUID
+        association.dul.socket.send(store_response(context_id, *subject, *outcome))
+
+    association.dimse.msg_queue.put = put
+
+
+def _after_put(queue: Any, notify: Callable[[], None]) -> None:
+    def put(item: object) -> None:
+        type(queue).put(queue, item)
+        notify()
+
+    queue.put = put

@@ -2,7 +2,6 @@
 
 import time
 from datetime import date
-from pathlib import Path
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
@@ -52,14 +51,8 @@ def own_record(session: Session, study: Study, retrieval: Retrieval) -> Study | 
     return session.scalar(select(Study).where(same, Study.state == StudyState.REPORTED, Study.series_uid.is_not(None)))
 
 
-def is_at_hand(own: Study | None) -> bool:
-    return own is not None and own.has_images and not own.pruned
-
-
-def images_of(site: Site, own: Study | None, retrieval: Retrieval) -> list[Path]:
-    routed = site.spool.images("routed", own.key, only_ct=True) if is_at_hand(own) and own else []
-    keys = sorted(site.spool.keys("priors", retrieval.study_uid), key=lambda key: site.spool.changed_at("priors", key))
-    return routed or [path for key in keys[-1:] for path in site.spool.images("priors", key, only_ct=True)]
+def is_at_hand(own: Study) -> bool:
+    return own.has_images and not own.pruned
 
 
 def _round(site: Site, study: Study, patient: Identity, day: date) -> tuple[list[str], bool]:
@@ -84,7 +77,7 @@ def _round(site: Site, study: Study, patient: Identity, day: date) -> tuple[list
         if retrieval.state == RetrievalState.FETCHED or retrieval.series_uid not in found:
             continue
         try:
-            if not is_at_hand(own[retrieval.study_uid]):
+            if not ((record := own[retrieval.study_uid]) and is_at_hand(record)):
                 if retrieval.state != RetrievalState.REQUESTED:
                     _mark(site, retrieval, RetrievalState.REQUESTED)
                 retrieve(site, archives[retrieval.archive], retrieval.study_uid, retrieval.series_uid, deadline)

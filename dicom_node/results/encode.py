@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from io import BytesIO
 
+from highdicom.base import get_module_attribute_map
 from pydicom import Dataset
 
 from dicom_node.results.closeup import closeup
@@ -38,6 +39,11 @@ def encode(report: Report, kinds: Collection[str]) -> tuple[dict[str, bytes], Pr
     pages[0].save(preview, "PNG", compress_level=1)
     files |= {"summary.png": preview.getvalue(), "findings.json": report.findings.model_dump_json(indent=2).encode()}
     return files, Predecessor(document.SeriesInstanceUID, document.SOPInstanceUID)
+
+
+def warm_up() -> None:
+    """highdicom reads its tables of the standard on first use, which the first exam need not wait for."""
+    get_module_attribute_map()
 
 
 def _bytes(dataset: Dataset) -> bytes:

@@ -1,6 +1,8 @@
 """Notice studies in the spool, and queue those that have gone quiet."""
 
 import time
+from collections.abc import Collection
+from dataclasses import dataclass
 from typing import Any
 
 from pydicom import Dataset
@@ -13,11 +15,21 @@ from dicom_node.site import Site
 from storage import studies
 from storage.tables import Study, StudyState
 
+PAUSE_SECONDS = 0.08
+
+
+@dataclass
+class _Arrival:
+    study_id: int
+    searched: bool = False  # since it was last taken
+    taken_at: float = 0.0  # the time of its last image then
+    pause: float = PAUSE_SECONDS
+
 
 class Arrivals:
     def __init__(self, site: Site) -> None:
         self.site = site
-        self.noticed: set[str] = set()
+        self.noticed: dict[str, _Arrival] = {}
 
     def rescan(self) -> None:
         """At start: the spool is the truth, and may hold images that the database never heard of."""
@@ -35,21 +47,38 @@ class Arrivals:
                 spool.set_torn_aside("priors", key)
 
     def notice(self) -> None:
-        for key, last_image_at, sender in self.site.spool.arrivals():
+        arriving = list(self.site.spool.arrivals())
+        self.noticed = {key: self.noticed[key] for key, *_ in arriving if key in self.noticed}
+        for key, last_image_at, sender in arriving:
             try:
                 if time.time() - last_image_at >= self.site.settings.node.quiet_seconds:
                     self._queue(key, sender)
                 elif key not in self.noticed and (fields := self._fields(key, sender, only_ct=True)):
                     with self.site.database.writing() as session:
-                        studies.note_arrival(session, key, fields)
-                    self.noticed.add(key)
+                        study = studies.note_arrival(session, key, fields)
+                    self.noticed[key] = _Arrival(study.id)
             except Exception:
                 log.exception("An arrival could not be recorded, and will be tried again.")
                 self.site.spool.announce(key, sender)
 
+    def note_search(self, study_id: int) -> None:
+        for arrival in list(self.noticed.values()):
+            arrival.searched |= arrival.study_id == study_id
+
+    def take_promising(self, passing: Collection[int]) -> int | None:
+        """A study that may be whole though not yet quiet, or whose priors may be here. A wrong guess slows the next."""
+        for key, last_image_at, _ in self.site.spool.arrivals():
+            if (arrival := self.noticed.get(key)) and arrival.study_id not in passing:
+                if paused := arrival.taken_at < last_image_at < time.time() - arrival.pause:
+                    arrival.taken_at, arrival.pause = last_image_at, 4 * arrival.pause
+                if paused or arrival.searched:
+                    arrival.searched = False
+                    return arrival.study_id
+        return None
+
     def _queue(self, key: str, sender: str) -> None:
         self.site.spool.dismiss(key)
-        self.noticed.discard(key)
+        self.noticed.pop(key, None)
         listing = self.site.spool.listing(key)
         with_ct = self._fields(key, sender, only_ct=True)
         if fields := with_ct or self._fields(key, sender, only_ct=False):

@@ -1,112 +1,65 @@
 """The worker's job: one leased study, from its images to a committed report."""
 
-import re
 import shutil
 import time
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import replace
 
-from sqlalchemy import select
-
-from dicom_node.assemble.exam import Exam, Headers, assemble, leading_header
-from dicom_node.assemble.frames import read_headers
+from dicom_node.assemble.exam import Exam, leading_header
 from dicom_node.assemble.identity import text
 from dicom_node.priors.choice import wanted
-from dicom_node.priors.fetch import images_of, is_at_hand, own_record
-from dicom_node.priors.search import CHEST_WORDS
+from dicom_node.priors.fetch import own_record
 from dicom_node.reading import Absence, Earlier, match, read, with_risk
 from dicom_node.results.encode import encode
 from dicom_node.results.report import Predecessor, Report
 from dicom_node.results.source import subject
-from dicom_node.site import Site
-from inference.analyse import analyse
+from dicom_node.service.desk import Desk
 from inference.findings import Analysis, Findings
-from inference.models import Models
 from inference.refusal import NoAxialSeries, NotAChestCT, Refusal
-from inference.risk.model import RiskModel
 from storage import searches, studies
 from storage.spool import digest
 from storage.studies import CRASH_STRIKES, MOST_STRIKES, Lease
-from storage.tables import Retrieval, RetrievalState, Revision, SearchState, StoredAnalysis, Study, StudyState
-
-_DESCRIPTIONS = ("StudyDescription", "SeriesDescription", "ProtocolName", "BodyPartExamined")
+from storage.tables import Retrieval, RetrievalState, Revision, SearchState, Study, StudyState
 
 
 class _Postponed(Exception):
     """The study has been handed back, and will be claimed again."""
 
 
-@dataclass
 class Job:
-    site: Site
-    models: Models
-    risk: RiskModel | None
-    lease: Lease
+    def __init__(self, desk: Desk, lease: Lease) -> None:
+        self.desk, self.site, self.lease = desk, desk.site, lease
 
     def run(self) -> None:
+        with suppress(_Postponed):
+            self._report()
+            self.desk.clear()
+
+    def _report(self) -> None:
         with self.site.database.reading() as session:
             study = session.get_one(Study, self.lease.study_id)
         if study.strikes >= MOST_STRIKES + CRASH_STRIKES:  # even the report of the failure failed
             return self._settle(StudyState.FAILED, study.reason)
-        headers = read_headers(self.site.spool.images("routed", study.key))
-        if not headers:
+        images = self.desk.images(study)
+        if not images.headers:
             return self._settle(StudyState.FAILED, "No image of the study can be read. Send it again.")
-        if reason := self._unwanted(headers):
+        if reason := images.unwanted(self.site.settings.analysis):
             return self._settle(StudyState.SKIPPED, reason)
+        header = leading_header(images.headers)
         if study.strikes >= MOST_STRIKES:
             reason = f"The analysis failed repeatedly. {study.reason or ''}".strip()
-            return self._publish(Report(Findings(status="failed", reason=reason), leading_header(headers)))
+            return self._publish(Report(Findings(status="failed", reason=reason), header))
         try:
-            exam = assemble(headers)
+            exam = images.exam
         except Refusal as refusal:
-            if study.pruned and study.series_uid:
-                return self._settle(StudyState.REPORTED, None)
             # A study that calls itself a chest CT, or that has a result already, must not go unanswered.
-            if isinstance(refusal, NotAChestCT) and not study.series_uid and not _claims_chest(headers):
+            if isinstance(refusal, NotAChestCT) and not study.series_uid and not images.claim_chest():
                 return self._settle(StudyState.SKIPPED, str(refusal))
-            return self._publish(Report(Findings(status="refused", reason=str(refusal)), leading_header(headers)))
-        if study.pruned and study.series_uid and exam.chest.limitations:
-            return self._settle(
-                StudyState.REPORTED, None
-            )  # a few images sent again must not unseat the whole exam's result
-        analysis = self._analysis(exam)
-        try:
-            earlier, absent, search_round = self._priors(exam, analysis)
-        except _Postponed:
-            return None
-        findings = with_risk(self.risk, read(self.models, exam, analysis, earlier, absent), exam, earlier)
+            return self._publish(Report(Findings(status="refused", reason=str(refusal)), header))
+        analysis = self.desk.analysis(study.id, exam)
+        earlier, absent, search_round = self._priors(exam, analysis)
+        findings = with_risk(self.desk.risk, read(self.desk.models, exam, analysis, earlier, absent), exam, earlier)
         return self._publish(Report(findings, exam.header, exam, [prior.exam for prior in earlier]), search_round)
-
-    def _unwanted(self, headers: Headers) -> str | None:
-        rules = self.site.settings.analysis
-        words = (
-            {text(header, keyword) for header in headers.values() for keyword in _DESCRIPTIONS}
-            if rules.only or rules.never
-            else ()
-        )
-        if rules.only and not any(re.search(rules.only, word, re.IGNORECASE) for word in words):
-            return "No description matches analysis.only."
-        if rules.never and any(re.search(rules.never, word, re.IGNORECASE) for word in words):
-            return "A description matches analysis.never."
-        return None
-
-    def _analysis(self, exam: Exam) -> Analysis:
-        threshold = self.site.settings.analysis.min_confidence
-        source, version = (
-            digest(exam.header.StudyInstanceUID, exam.chest.fingerprint),
-            f"{self.models.version} {threshold}",
-        )
-        with self.site.database.reading() as session:
-            same = (StoredAnalysis.input == source) & (StoredAnalysis.model_version == version)
-            if content := session.scalar(select(StoredAnalysis.content).where(same).limit(1)):
-                return Analysis.model_validate_json(content).model_copy(update={"limitations": exam.chest.limitations})
-        analysis = analyse(self.models, exam.chest, threshold)
-        with studies.holding(self.site.database, self.lease) as (session, study):
-            session.add(
-                StoredAnalysis(
-                    study_id=study.id, input=source, model_version=version, content=analysis.model_dump_json()
-                )
-            )
-        return analysis
 
     def _priors(self, exam: Exam, analysis: Analysis) -> tuple[list[Earlier], Absence, int]:
         """Look at each chosen series. Whenever that calls for one that is not here yet, the search goes on."""
@@ -136,13 +89,13 @@ class Job:
         with self.site.database.reading() as session:
             own = own_record(session, study, retrieval)
             reported = Findings.model_validate_json(own.reports[-1].findings).nodules if own else ()
-        headers = read_headers(images_of(self.site, own, retrieval))
-        if not is_at_hand(own):
-            headers = {path: h for path, h in headers.items() if text(h, "SeriesInstanceUID") == retrieval.series_uid}
+        images = self.desk.prior_images(study, retrieval)
         try:
-            if headers:
-                prior = assemble(headers)
-                return Earlier(prior, match(exam, prior, retrieval.own_issuer), self._analysis(prior), reported)
+            if images.headers:
+                prior = images.exam
+                return Earlier(
+                    prior, match(exam, prior, retrieval.own_issuer), self.desk.analysis(study.id, prior), reported
+                )
             state, reason = RetrievalState.FOUND, "Its images are not here, and will be retrieved again."
             if retrieval.reason == reason:
                 state, reason = RetrievalState.PASSED_OVER, "The series holds no CT images."
@@ -158,6 +111,10 @@ class Job:
         with studies.holding(self.site.database, self.lease) as (session, study):
             studies.settle(session, study, state, reason)
 
+    def _outweighs(self, rival: Study, study: Study) -> bool:
+        theirs, ours = (len(self.site.spool.images("routed", one.key, only_ct=True)) for one in (rival, study))
+        return rival.series_uid is not None or theirs > ours
+
     def _publish(self, report: Report, search_round: int | None = None) -> None:
         """The files, with their UIDs, are on disk before the revision exists, so a repeated send is the same object."""
         settings, findings = self.site.settings, report.findings
@@ -169,7 +126,13 @@ class Job:
             earlier = studies.revisions_of(session, study.study_uid)
             destinations = list(settings.all_destinations) if study.deliver and not settings.node.shadow else []
             last = earlier[-1] if earlier and earlier[-1].study_id == study.id else None
+            rivals = studies.rivals(session, study)
             repeated = last is not None and last.basis == basis and bool(last.deliveries or not destinations)
+        # A few images, sent again or under another patient, must not unseat the whole exam's result.
+        if study.pruned and study.series_uid and (findings.status == "refused" or findings.limitations):
+            return self._settle(StudyState.REPORTED, None)
+        if findings.status == "refused" and not last and any(self._outweighs(rival, study) for rival in rivals):
+            return self._settle(StudyState.FAILED, "These images name another patient than the rest of their study.")
         revision = None
         if not repeated:
             report = replace(
@@ -203,11 +166,6 @@ class Job:
             pass
         if revision:
             shutil.rmtree(self.site.spool.results(revision.folder))
-
-
-def _claims_chest(headers: Headers) -> bool:
-    slices = [h for h in headers.values() if text(h, "Modality") == "CT" and "LOCALIZER" not in text(h, "ImageType")]
-    return any(CHEST_WORDS.search(text(header, keyword)) for header in slices for keyword in _DESCRIPTIONS)
 
 
 def _needs_oldest(analysis: Analysis, earlier: list[Earlier]) -> bool:

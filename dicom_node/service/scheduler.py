@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 from apscheduler.schedulers.background import BackgroundScheduler
@@ -16,6 +17,7 @@ from dicom_node.service.retention import delete_old_images
 from dicom_node.service.worker import Worker
 from dicom_node.site import Site
 from storage import deliveries, searches, studies
+from storage.tables import Study
 
 _TICK_SECONDS = 0.1
 
@@ -27,6 +29,7 @@ class Scheduler:
         self._arrivals = Arrivals(site)
         self._running: set[tuple[str, Any]] = set()
         self._parcels: set[int] = set()
+        self._begun: dict[Worker, int] = {}
         self._wake = threading.Lock()
         self._resting_until = 0.0
         self._clock = BackgroundScheduler(timezone=UTC, job_defaults={"misfire_grace_time": None, "coalesce": True})
@@ -63,14 +66,28 @@ class Scheduler:
     def _hand_out(self) -> None:
         database = self.site.database
         for study_id in searches.claim(database, self._busy("search")):
-            self._launch("search", study_id, lambda study_id: fetch_priors(self.site, study_id))
+            self._launch("search", study_id, self._search)
         for name in () if self.site.settings.node.shadow else deliveries.due_destinations(database):
             self._launch("deliver", name, self._deliver)
+        begun = list(self._begun.values())  # each is left to the worker that has it on its desk
         with database.reading() as session:
-            waiting = session.scalar(studies.claimable().limit(1)) is not None
-        for worker in self.workers:
+            waiting = session.scalar(studies.claimable(begun).with_only_columns(Study.id).limit(1)) is not None
+        for worker in [worker for worker in self.workers if worker not in self._busy("work")]:
             if waiting or not worker.is_up():
-                self._launch("work", worker, Worker.work)
+                self._launch("work", worker, partial(Worker.work, passing=begun))
+            elif early := self._arrivals.take_promising(list(self._begun.values())):
+                self._begun[worker] = early
+                self._launch("work", worker, self._start_early)
+
+    def _search(self, study_id: int) -> None:
+        fetch_priors(self.site, study_id)
+        self._arrivals.note_search(study_id)
+
+    def _start_early(self, worker: Worker) -> None:
+        try:
+            worker.start_early(self._begun[worker])
+        finally:
+            del self._begun[worker]
 
     def _busy(self, kind: str) -> list[Any]:
         return [subject for other, subject in list(self._running) if other == kind]

@@ -144,7 +144,7 @@ class DetectionTask:
         )
 
     def _mine(self, detector: Detector, host: Host) -> None:
-        peaks = find_peaks(detector, host.hu, host.spacing, np.zeros(3), np.array(host.hu.shape))
+        peaks = find_peaks(detector, host.hu, host.spacing, [(np.zeros(3), np.array(host.hu.shape))])
         peaks = peaks[np.argsort(-peaks[:, 4])][: 10 * _MINED_PER_SCAN]
         to_lung = torch.cdist(as_tensor(peaks[:, :3]), as_tensor(host.lung_points[:, :3])).amin(1).numpy()
         peaks = peaks[to_lung < peaks[:, 3] / 2 + 12]
