@@ -24,8 +24,8 @@ def main():
     options = parser.parse_args()
     quieten_libraries()
     parts = {
-        "reporting": partial(reporting, peer_rounds=options.peer_rounds),
         "receiving": receiving,
+        "reporting": partial(reporting, peer_rounds=options.peer_rounds),
         "administration": administration,
         "stages": stages,
     }

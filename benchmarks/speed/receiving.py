@@ -1,7 +1,7 @@
 """Images a second from storescu, each synced before its answer."""
 
 import itertools
-import shutil
+import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
@@ -24,15 +24,14 @@ def receiving(scans, folder, rounds):
     template, numbers = Template(load(scans / USUAL)), itertools.count()
 
     def rate(port, called, senders):
-        exams = [template.copy(next(numbers), folder / "outbox") for _ in range(senders)]
-        run("sync")
-        start = time.perf_counter()
-        with ThreadPoolExecutor(senders) as pool:
+        # In memory: on ext4, files just deleted would slow the creation of either receiver's.
+        with tempfile.TemporaryDirectory(dir="/dev/shm") as outbox, ThreadPoolExecutor(senders) as pool:
+            exams = [template.copy(next(numbers), Path(outbox)) for _ in range(senders)]
+            run("sync")
+            start = time.perf_counter()
             for done in pool.map(lambda exam: storescu(port, exam.folder, called=called), exams):
                 done.check_returncode()
-        seconds = time.perf_counter() - start
-        shutil.rmtree(folder / "outbox")
-        return senders * len(template.objects) / seconds
+            return senders * len(template.objects) / (time.perf_counter() - start)
 
     @contextmanager
     def analysing():

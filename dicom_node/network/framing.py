@@ -1,11 +1,67 @@
-"""The two small headers that every received image needs. pydicom would take longer over them than the disk's sync."""
+"""The bytes around a received image. Through pydicom's datasets, they would take longer than the disk's sync."""
 
 import struct
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from io import BytesIO
+from typing import Self
 
 from pynetdicom import PYNETDICOM_IMPLEMENTATION_UID
 
-_C_STORE_RESPONSE, _NO_DATA_SET = 0x8001, 0x0101
-_P_DATA, _LAST_OF_COMMAND = 4, 3
+P_DATA = 4
+IS_COMMAND, IS_LAST = 1, 2
+# Elements of the command group, PS3.7 annex E.
+_CLASS, _COMMAND, _MESSAGE, _ANSWERING, _DATA_SET = 0x0002, 0x0100, 0x0110, 0x0120, 0x0800
+_STATUS, _COMMENT, _INSTANCE, _ORIGINATOR = 0x0900, 0x0902, 0x1000, 0x1030
+_STORE_REQUEST, _STORE_RESPONSE, _NO_DATA_SET = b"\x01\x00", b"\x01\x80", b"\x01\x01"
+
+
+def fragments(body: bytes) -> Iterator[tuple[int, int, memoryview]]:
+    """The presentation context, flags and content of each value in a P-DATA PDU."""
+    rest = memoryview(body)
+    while rest:
+        length, context_id, flags = struct.unpack_from(">LBB", rest)
+        if not 2 <= length <= len(rest) - 4:
+            raise struct.error("a value does not fit its PDU")
+        yield context_id, flags, rest[6 : 4 + length]
+        rest = rest[4 + length :]
+
+
+@dataclass
+class StoreRequest:
+    context_id: int
+    command: dict[int, bytes]
+    content: BytesIO = field(default_factory=BytesIO)
+
+    @classmethod
+    def of(cls, context_id: int, encoded: memoryview) -> Self | None:
+        """None for any other command."""
+        command = {}
+        while encoded:
+            _, element, length = struct.unpack_from("<HHL", encoded)
+            command[element], encoded = bytes(encoded[8 : 8 + length]), encoded[8 + length :]
+        is_store = command.get(_COMMAND) == _STORE_REQUEST and command.get(_DATA_SET, _NO_DATA_SET) != _NO_DATA_SET
+        return cls(context_id, command) if is_store and {_CLASS, _MESSAGE, _INSTANCE} <= set(command) else None
+
+    @property
+    def originator(self) -> str:
+        return self.command.get(_ORIGINATOR, b"").decode("latin-1").strip(" \0")
+
+    def response(self, status: int, comment: str) -> bytes:
+        """The whole PDU."""
+        values = {
+            _CLASS: self.command[_CLASS],
+            _COMMAND: _STORE_RESPONSE,
+            _ANSWERING: self.command[_MESSAGE],
+            _DATA_SET: _NO_DATA_SET,
+            _STATUS: struct.pack("<H", status),
+            _COMMENT: _even(comment, b" "),
+            _INSTANCE: self.command[_INSTANCE],
+        }
+        group = b"".join(struct.pack("<HHL", 0, at, len(value)) + value for at, value in values.items() if value)
+        command = struct.pack("<HHLL", 0, 0, 4, len(group)) + group
+        lengths = len(command) + 6, len(command) + 2
+        return struct.pack(">BxLLBB", P_DATA, *lengths, self.context_id, IS_COMMAND | IS_LAST) + command
 
 
 def file_header(sop_class: str, instance: str, syntax: str) -> bytes:
@@ -15,16 +71,6 @@ def file_header(sop_class: str, instance: str, syntax: str) -> bytes:
     for element, value in uids.items():
         group += struct.pack("<HH2sH", 2, element, b"UI", len(padded := _even(value))) + padded
     return bytes(128) + b"DICM" + struct.pack("<HH2sHL", 2, 0, b"UL", 4, len(group)) + group
-
-
-def store_response(context_id: int, message_id: int, sop_class: str, instance: str, status: int, comment: str) -> bytes:
-    """The whole PDU that answers a C-STORE, as in PS3.7 and PS3.8."""
-    numbers = {0x100: _C_STORE_RESPONSE, 0x120: message_id, 0x800: _NO_DATA_SET, 0x900: status}
-    values = {element: struct.pack("<H", number) for element, number in numbers.items()}
-    values |= {0x002: _even(sop_class), 0x902: _even(comment, b" "), 0x1000: _even(instance)}
-    group = b"".join(struct.pack("<HHL", 0, at, len(value)) + value for at, value in sorted(values.items()) if value)
-    command = struct.pack("<HHLL", 0, 0, 4, len(group)) + group
-    return struct.pack(">BxLLBB", _P_DATA, len(command) + 6, len(command) + 2, context_id, _LAST_OF_COMMAND) + command
 
 
 def _even(value: str, padding: bytes = b"\0") -> bytes:

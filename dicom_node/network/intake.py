@@ -3,11 +3,14 @@
 import re
 import zlib
 from io import BytesIO
+from typing import Any
 
 from pydicom import Dataset, uid
 from pydicom.filereader import read_dataset
 from pydicom.tag import Tag
+from pynetdicom.association import Association
 from pynetdicom.events import Event
+from pynetdicom.presentation import PresentationContextTuple
 
 from dicom_node.assemble.frames import CT_CLASSES
 from dicom_node.logs import log
@@ -28,18 +31,31 @@ class _Malformed(Exception):
     pass
 
 
-def take(event: Event, site: Site, *, asked_for: bool = False) -> int | Dataset:
-    """`asked_for` is set by C-GET, whose images come back over the node's own association."""
-    request, sender = event.request, event.assoc.remote["ae_title"]
-    assert isinstance(request.DataSet, BytesIO)  # type: ignore[union-attr]
-    stream: BytesIO = request.DataSet  # type: ignore[union-attr]
-    syntax, sop_class = event.context.transfer_syntax, event.context.abstract_syntax
+def take(event: Event, site: Site, *, asked_for: bool = False) -> Dataset:
+    """`store`, as a handler of pynetdicom's."""
+    request: Any = event.request
+    originator, answer = (request.MoveOriginatorApplicationEntityTitle or "").strip(), Dataset()
+    answer.Status, why = store(event.assoc, event.context, request.DataSet, originator, site=site, asked_for=asked_for)
+    answer.ErrorComment = why or None
+    return answer
+
+
+def store(
+    association: Association,
+    context: PresentationContextTuple,
+    stream: BytesIO,
+    originator: str,
+    *,
+    site: Site,
+    asked_for: bool = False,
+) -> tuple[int, str]:
+    """Gives the status, and why. `asked_for` is set by C-GET, whose images come over the node's own association."""
+    sender, syntax, sop_class = association.remote["ae_title"], context.transfer_syntax, context.abstract_syntax
     try:
         instance, study, series, patient = _identify(stream, syntax)
         content = stream.getbuffer()
         if site.spool.free_bytes() - len(content) < site.settings.node.min_free_mb << 20:
             return _refuse(OUT_OF_RESOURCES, "The node's disk is full", sender)
-        originator = (getattr(request, "MoveOriginatorApplicationEntityTitle", None) or "").strip()
         labelled = originator == site.settings.node.ae_title
         asked_for = asked_for or site.spool.was_asked_for(series, instance, labelled=labelled)
         area: Area = "priors" if asked_for else "routed"
@@ -54,7 +70,7 @@ def take(event: Event, site: Site, *, asked_for: bool = False) -> int | Dataset:
     except OSError:
         log.exception("An image could not be written.")
         return _refuse(OUT_OF_RESOURCES, "The node cannot write to its disk", sender)
-    return SUCCESS
+    return SUCCESS, ""
 
 
 def is_uid(value: str) -> bool:
@@ -83,8 +99,6 @@ def _identify(stream: BytesIO, syntax: uid.UID) -> tuple[str, str, str, bytes]:
     return instance, study, series, b"\\".join(raw[len(_UIDS) :])
 
 
-def _refuse(status: int, why: str, sender: str) -> Dataset:
+def _refuse(status: int, why: str, sender: str) -> tuple[int, str]:
     log.warning("An object was refused: %s.", why, extra={"actor": sender})
-    answer = Dataset()
-    answer.Status, answer.ErrorComment = status, why
-    return answer
+    return status, why

@@ -3,25 +3,28 @@
 import select
 import socket
 import ssl
+import struct
 import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from io import BytesIO
 from typing import Any
 
-from pydicom import Dataset
 from pynetdicom import AE, _config, evt
 from pynetdicom.association import Association
-from pynetdicom.dimse_primitives import C_STORE
+from pynetdicom.presentation import PresentationContextTuple
 from pynetdicom.transport import ThreadedAssociationServer
 
 from dicom_node.logs import log
-from dicom_node.network.framing import store_response
+from dicom_node.network.framing import IS_COMMAND, IS_LAST, P_DATA, StoreRequest, fragments
 from dicom_node.network.syntaxes import MAX_OBJECT_BYTES, MAX_PDU_BYTES
 
 _GREETING_SECONDS = 15
 _NAP_SECONDS = 0.5  # the timeouts are checked this often
 _ENDS = ("Sta1", "Sta13")  # the states before and after a connection
+_ESTABLISHED, _CONNECTION_LOST = "Sta6", "Evt17"
+Store = Callable[[Association, PresentationContextTuple, BytesIO, str], tuple[int, str]]
 
 # These format every message, patient identifiers included, whether or not it is then logged.
 _config.LOG_HANDLER_LEVEL = "none"
@@ -55,18 +58,20 @@ class _Server(ThreadedAssociationServer):
         """pynetdicom collects garbage here every 60 requests, which stalls the senders."""
 
 
-def serve(entity: AE, address: tuple[str, int], handlers: Sequence[Any], tls: ssl.SSLContext | None) -> None:
-    opened = [(evt.EVT_CONN_OPEN, lambda event: tune(event.assoc)), (evt.EVT_CONN_OPEN, _store_on_arrival)]
-    server = entity.make_server(address, evt_handlers=[*opened, *handlers], server_class=_Server)
+def serve(
+    entity: AE, address: tuple[str, int], handlers: Sequence[Any], store: Store, tls: ssl.SSLContext | None
+) -> None:
+    opened = (evt.EVT_CONN_OPEN, lambda event: tune(event.assoc, store))
+    server = entity.make_server(address, evt_handlers=[opened, *handlers], server_class=_Server)
     assert isinstance(server, _Server)
     server.tls = tls
     entity._servers.append(server)
     threading.Thread(target=server.serve_forever, name="receiver", daemon=True).start()
 
 
-def tune(association: Association) -> None:
-    """Call it when the connection opens."""
-    _Reader(association).connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+def tune(association: Association, store: Store | None = None) -> None:
+    """Call it when the connection opens. `store` is given each ordinary C-STORE by the thread that reads it."""
+    _Reader(association, store).connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     (_keep_answers if association.is_requestor else _wait_for_requests)(association)
 
 
@@ -80,9 +85,10 @@ def hang_up(association: Association) -> None:
 class _Reader:
     """Reads ahead instead of in 4 kB pieces, and sleeps until there is work instead of looking every millisecond."""
 
-    def __init__(self, association: Any) -> None:
-        self.dul, self.dimse, self.connection = association.dul, association.dimse, association.dul.socket.socket
-        self.ahead = bytearray()
+    def __init__(self, association: Any, store: Store | None) -> None:
+        self.association, self.dul, self.connection = association, association.dul, association.dul.socket.socket
+        self.store, self.ahead = store, bytearray()
+        self.request: StoreRequest | None = None
         self.bell, self.ringer = socket.socketpair()  # rung when there is something to send
         self.ringer.setblocking(False)
         self.dul.socket.recv, self.dul._is_transport_event, self.dul._run_loop_delay = self.receive, self.next_pdu, 0
@@ -97,35 +103,75 @@ class _Reader:
         with suppress(OSError):  # it has been rung enough, or the connection is over
             self.ringer.send(b".")
 
-    def receive(self, size: int) -> bytearray:
-        message = self.dimse.message
-        if size > 2 * MAX_PDU_BYTES or (message and message.data_set and message.data_set.tell() > MAX_OBJECT_BYTES):
+    def peek(self, size: int) -> bytearray:
+        message = self.association.dimse.message
+        so_far = self.request.content if self.request else message and message.data_set
+        if size > 2 * MAX_PDU_BYTES or (so_far and so_far.tell() > MAX_OBJECT_BYTES):
             log.warning("An association was ended: a PDU or an object is past the size limit.")
             raise ConnectionAbortedError
         while len(self.ahead) < size and (chunk := self.connection.recv(MAX_PDU_BYTES)):
             self.ahead += chunk
             with suppress(AttributeError, OSError):  # spares a sender with Nagle's algorithm 40 ms an image; Linux only
                 self.connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
-        taken = self.ahead[:size]
+        return self.ahead[:size]
+
+    def receive(self, size: int) -> bytearray:
+        taken = self.peek(size)
         del self.ahead[:size]
         return taken
 
     def next_pdu(self) -> bool:
-        if self.dul.state_machine.current_state in _ENDS or min(self.connection.fileno(), self.bell.fileno()) < 0:
+        state = self.dul.state_machine.current_state
+        if state in _ENDS or min(self.connection.fileno(), self.bell.fileno()) < 0:
             time.sleep(0.001)
             return bool(type(self.dul)._is_transport_event(self.dul))
-        if not self.dul.event_queue.empty():
+        while self.dul.event_queue.empty() and (self.ahead or self.wait()):
+            try:
+                if not (state == _ESTABLISHED and self.take_store()):
+                    self.dul._read_pdu_data()
+            except (OSError, struct.error):
+                self.dul.event_queue.put(_CONNECTION_LOST)
+            self.dul._idle_timer.restart()
+        return False
+
+    def wait(self) -> bool:
+        """True once there is something to read. False if there is something to send, or after a nap."""
+        sockets = select.poll()
+        for one in (self.connection, self.bell):
+            sockets.register(one, select.POLLIN)
+        ready = dict(sockets.poll(1000 * _NAP_SECONDS))
+        if self.bell.fileno() in ready:
+            self.bell.recv(4096)
             return False
-        if not self.ahead:
-            sockets = select.poll()
-            for one in (self.connection, self.bell):
-                sockets.register(one, select.POLLIN)
-            ready = dict(sockets.poll(1000 * _NAP_SECONDS))
-            if self.bell.fileno() in ready:
-                self.bell.recv(4096)
-            if self.connection.fileno() not in ready:
-                return False
-        self.dul._read_pdu_data()
+        return bool(ready)
+
+    def take_store(self) -> bool:
+        """Whether the next PDU was part of a C-STORE. Any other is left for pynetdicom, as is a split command."""
+        if self.store is None or self.association.dimse.message:
+            return False
+        kind, length = struct.unpack(">BxL", self.peek(6))
+        if kind != P_DATA:
+            return False
+        (body,) = struct.unpack_from(f"6x{length}s", self.peek(6 + length))
+        for at, (context_id, flags, value) in enumerate(fragments(body)):
+            context = self.association._accepted_cx.get(context_id)
+            if self.request is None:
+                self.request = StoreRequest.of(context_id, value) if context and flags == IS_COMMAND | IS_LAST else None
+                if self.request is None:
+                    if at:  # a second message in one PDU, though none may come before the first is answered
+                        raise ConnectionAbortedError
+                    return False
+            elif flags & IS_COMMAND or context_id != self.request.context_id:
+                raise ConnectionAbortedError
+            else:
+                self.request.content.write(value)
+                if flags & IS_LAST:
+                    outcome = self.store(
+                        self.association, context.as_tuple, self.request.content, self.request.originator
+                    )
+                    self.connection.sendall(self.request.response(*outcome))
+                    self.request = None
+        del self.ahead[: 6 + length]
         return True
 
 
@@ -159,24 +205,6 @@ def _wait_for_requests(association: Any) -> None:
     _after_put(dimse.msg_queue, news.set)
     _after_put(dul.to_user_queue, news.set)
     association.bind(evt.EVT_CONN_CLOSE, closed)
-
-
-def _store_on_arrival(opened: evt.Event) -> None:
-    """Serve each C-STORE in the thread that read it, which saves handing it to another thread and back."""
-    association: Any = opened.assoc
-    pass_on = association.dimse.msg_queue.put
-
-    def put(item: tuple[int, Any]) -> None:
-        context_id, request = item
-        context = association._accepted_cx.get(context_id)
-        if not (context and isinstance(request, C_STORE) and request.is_valid_request):
-            return pass_on(item)  # type: ignore[no-any-return]
-        answer = evt.trigger(association, evt.EVT_C_STORE, {"request": request, "context": context.as_tuple})
-        outcome = (answer.Status, answer.ErrorComment) if isinstance(answer, Dataset) else (answer, "")
-        subject: Any = request.MessageID, request.AffectedSOPClassUID, request.AffectedSOPInstanceUID
-        association.dul.socket.send(store_response(context_id, *subject, *outcome))
-
-    association.dimse.msg_queue.put = put
 
 
 def _after_put(queue: Any, notify: Callable[[], None]) -> None:

@@ -18,7 +18,7 @@ from dicom_node.assemble.frames import CT_CLASSES
 from dicom_node.errors import UserError
 from dicom_node.logs import log
 from dicom_node.network import internals, tls
-from dicom_node.network.intake import SUCCESS, take
+from dicom_node.network.intake import SUCCESS, store, take
 from dicom_node.network.syntaxes import DECODABLE, MAX_PDU_BYTES, PLAIN
 from dicom_node.settings import Sender
 from dicom_node.site import Site
@@ -31,7 +31,7 @@ _RECORD_SECONDS = 30
 
 
 def listen(site: Site) -> AE:
-    """Serves in the background until `shutdown`."""
+    """Serves in the background until `stop_listening`."""
     node, secure = site.settings.node, site.settings.tls
     entity = AE(node.ae_title)
     entity.maximum_pdu_size, entity.maximum_associations = MAX_PDU_BYTES, node.max_associations
@@ -50,11 +50,18 @@ def listen(site: Site) -> AE:
             entity,
             (node.bind, node.port),
             handlers,
+            partial(store, site=site),
             tls.context(secure, server=True) if secure and secure.incoming else None,
         )
     except OSError as error:
         raise UserError(f"node.port: {node.bind}:{node.port} cannot be opened: {error.strerror}.") from error
     return entity
+
+
+def stop_listening(entity: AE) -> None:
+    for association in entity.active_associations:  # or a stalled sender would hold the stop up
+        internals.hang_up(association)
+    entity.shutdown()
 
 
 def _negotiate(event: Event, site: Site, recorded: list[float]) -> None:

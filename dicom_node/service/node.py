@@ -9,7 +9,7 @@ from dicom_node import __version__
 from dicom_node.console.app import serve_console
 from dicom_node.errors import UserError
 from dicom_node.logs import log
-from dicom_node.network.receiver import listen
+from dicom_node.network.receiver import listen, stop_listening
 from dicom_node.service.scheduler import Scheduler
 from dicom_node.service.worker import Worker
 from dicom_node.settings import Settings
@@ -41,7 +41,7 @@ def running(settings: Settings, *, console: bool = True) -> Iterator[Site]:
         if settings.node.database_url is None:  # one machine, so whoever held a lease has stopped
             end_leases(site.database)
         scheduler.rescan()
-        stack.callback(listen(site).shutdown)
+        stack.callback(stop_listening, listen(site))
         if console:
             serve_console(
                 site, readiness, lambda: [worker.device if worker.is_up() else "starting" for worker in workers]
