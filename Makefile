@@ -5,7 +5,7 @@ INSTALL := $(BIN)/python -m pip install --disable-pip-version-check --constraint
 CPU_INDEX = $(shell command -v nvidia-smi >/dev/null || $(BIN)/python -m pip config list | grep -qE 'index-url|find-links' \
 	|| echo --index-url https://download.pytorch.org/whl/cpu)
 
-.PHONY: demo test viewer-test docs lock
+.PHONY: demo test viewer-test bench faults docs lock
 
 demo: .venv/installed
 	$(BIN)/ldct-node demo $(if $(EXAM),--exam "$$EXAM")
@@ -19,11 +19,17 @@ test: .venv/installed-dev
 viewer-test: .venv/installed-dev
 	$(BIN)/pytest -m viewer
 
+bench: .venv/installed-bench
+	$(BIN)/python -m benchmarks.speed "$${DATA:?name a data folder with whole scans, as DATA=folder}"
+
+faults: .venv/installed-dev
+	$(BIN)/python -m benchmarks.faults
+
 docs: .venv/installed
 	sed -i '/^## Reference$$/q' docs/configuration.md
 	$(BIN)/python -c 'from dicom_node.admin.template import reference; print("", *reference(), sep="\n", end="")' >> docs/configuration.md
 
-lock: .venv/installed-dev
+lock: .venv/installed-bench
 	$(BIN)/python -m pip freeze --all --exclude-editable --exclude pip | sed 's/+cpu$$//' > requirements.lock
 
 .venv/installed: pyproject.toml requirements.lock
@@ -32,6 +38,6 @@ lock: .venv/installed-dev
 	$(INSTALL) --editable .
 	touch $@
 
-.venv/installed-dev: .venv/installed
-	$(INSTALL) --editable '.[dev]'
+.venv/installed-dev .venv/installed-bench: .venv/installed-%: .venv/installed
+	$(INSTALL) --editable '.[$*]'
 	touch $@

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from dicom_node.assemble.exam import Exam, assemble, read_folder
 from dicom_node.assemble.identity import Identity, patient
+from dicom_node.priors.choice import days_off_a_year
 from inference.analyse import analyse
 from inference.findings import Analysis, Finding, Findings, PriorStatus
 from inference.judge import Comparison, judge
@@ -83,9 +84,7 @@ def risk_inputs(
     card: RiskCard, detectors: Sequence[Detector], findings: Findings, exam: Exam, earlier: Sequence[Earlier]
 ) -> Inputs:
     """The prior is the preceding year's screen."""
-    prior = min(
-        earlier, key=lambda one: abs(((exam.day or date.min) - (one.exam.day or date.min)).days - 365), default=None
-    )
+    prior = min(earlier, key=lambda one: days_off_a_year(one.exam.day or date.min, exam.day or date.min), default=None)
     return cut_inputs(card, detectors, exam.chest, prior.exam.chest if prior else None, findings.nodules)
 
 

@@ -71,6 +71,11 @@ def enqueue(study: Study) -> None:
     study.state, study.due_at, study.lease, study.strikes, study.reason = StudyState.QUEUED, time.time(), None, 0, None
 
 
+def reopen(study: Study) -> None:
+    """More images have come. Their arrival queues the study again."""
+    study.state, study.lease, study.signature = StudyState.RECEIVING, None, ""
+
+
 def search_again(session: Session, study: Study) -> None:
     for retrieval in study.retrievals:
         session.delete(retrieval)

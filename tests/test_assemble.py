@@ -4,7 +4,8 @@ import random
 
 import numpy as np
 import pytest
-from pydicom import uid
+from pydicom import dcmread, uid
+from pydicom.encaps import encapsulate, generate_frames
 
 from dicom_node.assemble.exam import assemble, read_folder
 from inference.refusal import NotAChestCT, Refusal
@@ -116,6 +117,17 @@ def test_every_lossless_syntax_decodes(tool, chest, clean, tmp_path):
     if tool:
         run(needs.program(tool[0]), *tool[1:], path, path, check=True)
     assert assemble(read_folder(tmp_path)).chest.fingerprint == clean.fingerprint
+
+
+@pytest.mark.parametrize("tool", ["dcmcjpeg", "dcmcjpls"])
+def test_a_compressed_frame_cut_short_is_a_lost_slice(tool, chest, tmp_path):
+    path = save(changed(chest), tmp_path) / "0060.dcm"
+    run(needs.program(tool), path, path, check=True)
+    image = dcmread(path)
+    (frame,) = generate_frames(image.PixelData, number_of_frames=1)
+    image.PixelData = encapsulate([frame[: len(frame) // 4 * 2]])
+    image.save_as(path)
+    assert "missing" in assemble(read_folder(tmp_path)).chest.limitations[0]
 
 
 def test_a_tilted_gantry_keeps_positions_and_volumes(chest, clean, tmp_path):

@@ -4,10 +4,18 @@ import os
 import signal
 import threading
 
+from sqlalchemy import func, select
+
 from dicom_node.demo import phantom
 from dicom_node.demo.pacs import MemoryPacs
 from dicom_node.demo.series import ct_series
+from dicom_node.network.receiver import listen, stop_listening
 from dicom_node.network.syntaxes import RESULT_CLASSES
+from dicom_node.service.arrivals import Arrivals
+from dicom_node.service.desk import Desk
+from dicom_node.service.job import Job
+from storage import searches, studies
+from storage.tables import StoredAnalysis
 from tests.conftest import TODAY
 from tests.support import needs
 from tests.support.servers import COMMAND, Dcmqrscp, Orthanc, Postgres, Process, Redis, storescu, until
@@ -40,6 +48,53 @@ def test_a_pause_a_repeat_a_thinner_series_and_a_corrected_patient(node, pacs, c
     assert reports(pacs)[-1].PatientID == "RIGHT"
     pacs.route(later := as_study(chest, PatientID="WRONG"))
     assert node.findings(later)["prior"] == "none"
+
+
+def test_the_quiet_time_is_used_but_nothing_is_filed_in_it(node, pacs, chest, prior_chest):
+    def analyses():
+        with node.site.database.reading() as session:
+            return session.scalar(select(func.count(StoredAnalysis.id)))
+
+    pacs.objects = prior_chest
+    node.configure(pacs.port, quiet=600).start()
+    pacs.route(chest[:60] + chest[61:])
+    until(lambda: analyses() == 1, why=node.log)  # the prior's; an exam with a gap may still be arriving
+    pacs.route(chest[60:61])
+    until(lambda: analyses() == 2, why=node.log)
+    assert ([study.state for study in node.studies()], pacs.received) == (["receiving"], [])
+    for marker in (node.data / "arrivals").iterdir():  # the quiet time is over
+        os.utime(marker, (0, 0))
+    assert (node.findings(chest)["lung_rads"], analyses(), len(reports(pacs))) == ("4B", 2, 1)
+
+
+def test_images_that_come_during_the_analysis_hold_the_partial_report_back(node, pacs, chest, models):
+    site = node.configure(pacs.port).site
+    listener, arrivals = listen(site), Arrivals(site)
+
+    def queue():
+        for key, _, sender in list(site.spool.arrivals()):
+            arrivals._queue(key, sender)
+        searches.finish(site.database, 1, node.studies()[0].search_round, None, retry=False, gained=False)
+        return Job(Desk(site, models, None), studies.claim(site.database, "worker"))
+
+    pacs.route(chest[:84])
+    job = queue()
+    pacs.route(chest[84:90])
+    job.run()
+    assert [(study.state, study.reports) for study in node.studies()] == [("receiving", [])]
+    pacs.route(chest[90:])
+    queue().run()
+    stop_listening(listener)
+    assert [(study.category, len(study.reports)) for study in node.studies()] == [("4A", 1)]
+
+
+def test_a_stray_image_under_another_patient_unseats_nothing(node, pacs, clear_chest):
+    node.configure(pacs.port).start()
+    pacs.route(clear_chest)
+    node.finished(clear_chest)
+    pacs.route(stray := changed(clear_chest[:1], PatientID="OTHER"))
+    assert "another patient" in node.finished(stray, revision=0).reason
+    assert [(study.state, len(study.reports)) for study in node.studies()] == [("reported", 1), ("failed", 0)]
 
 
 def test_a_restart_resumes_each_state_and_repeats_the_same_objects(node, chest, prior_chest):

@@ -2,11 +2,13 @@ import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings, strategies as st
+from scipy import ndimage
 
 from dicom_node.demo import phantom
 from inference.chest import Chest
 from inference.findings import Mask
 from inference.lobes import locate
+from inference.lungs import Lungs
 from inference.measure import axes, solid_core_mm
 from inference.outline import Outline
 from inference.sampling import patch_points, resample, sample
@@ -55,6 +57,16 @@ def test_the_solid_core_of_a_part_solid_nodule():
     outline = Outline(np.zeros(3, int), (radius < 9) * 1.0, radius < 9, np.full(3, 0.6))
     assert solid_core_mm(hu, outline) == pytest.approx(6, abs=0.7)
     assert solid_core_mm(np.full_like(hu, -620), outline) == 0
+
+
+@given(seeds)
+def test_nearness_to_the_lungs_is_their_distance_transform(seed):
+    rng = np.random.default_rng(seed)
+    sides, stride, cell_mm = rng.random((9, 10, 11)) < 0.01, rng.integers(1, 5, 3), rng.uniform(2, 4, 3)
+    sides[4, 4, 4] = True
+    lungs, cell, mm = Lungs(sides, sides, sides, stride, cell_mm, ()), rng.integers(0, 9, 3), rng.uniform(0, 15)
+    distance = ndimage.distance_transform_edt(~sides, sampling=cell_mm)[tuple(cell)]
+    assert lungs.lie_within(lungs.index(cell), mm) == (distance <= mm)
 
 
 def test_sides_and_lobes():

@@ -6,21 +6,27 @@ import stat
 import struct
 import threading
 from datetime import UTC, datetime, timedelta
+from io import BytesIO
 from ipaddress import ip_address
 
 import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
-from pydicom import dcmread, uid
-from pynetdicom import AE, Association, dul, transport
+from hypothesis import given, strategies as st
+from pydicom import Dataset, dcmread, uid
+from pydicom.filewriter import write_file_meta_info
+from pynetdicom import AE, Association, dul, evt, fsm, transport
+from pynetdicom.dsutils import create_file_meta, encode
 
 from dicom_node.admin.doctor import examine
 from dicom_node.demo.pacs import contexts_for, free_port
 from dicom_node.errors import PeerError
 from dicom_node.network.calling import echo
+from dicom_node.network.framing import file_header
 from dicom_node.network.internals import tune
-from dicom_node.network.receiver import listen
+from dicom_node.network.receiver import listen, stop_listening
+from dicom_node.network.syntaxes import DECODABLE
 from tests.support import needs
 from tests.support.servers import Process, listening, run, storescu, until
 from tests.support.studies import as_series, changed, dose_report, save
@@ -36,7 +42,7 @@ def receiver(node):
 
     yield start
     for entity in entities:
-        entity.shutdown()
+        stop_listening(entity)
 
 
 def spooled(node):
@@ -118,13 +124,73 @@ def test_only_known_titles_from_their_addresses_may_call(calling, called, logged
 def test_probes_and_oversized_pdus_leave_nothing_behind(receiver, chest):
     node = receiver()
     threads = threading.active_count()
-    for _ in range(300):
-        socket.create_connection(("127.0.0.1", node.port)).close()
+    for at in range(300):
+        with socket.create_connection(("127.0.0.1", node.port)) as probe:
+            probe.sendall(b"GET / HTTP/1.0\r\n\r\n" * (at % 3 == 0))
     with socket.create_connection(("127.0.0.1", node.port), 10) as connection:
         connection.sendall(struct.pack(">BBL", 1, 0, 2**31))
         assert connection.recv(100) == b""
+    until(lambda: threading.active_count() <= threads, 10)
     assert send(node, chest[0])[0].Status == 0
-    until(lambda: threading.active_count() <= threads + 1, 30)  # the oversized caller's waits out its timeout
+
+
+def p_data(*values):
+    body = b"".join(struct.pack(">LBB", len(value) + 2, 1, flags) + value for flags, value in values)
+    return struct.pack(">BxL", 4, len(body)) + body
+
+
+LAYOUTS = {
+    "one PDU": lambda command, data: p_data((3, command), (2, data)),
+    "small PDUs": lambda command, data: (
+        p_data((3, command))
+        + b"".join(p_data((0, data[at : at + 500])) for at in range(0, len(data), 500))
+        + p_data((2, b""))
+    ),
+    "a split command": lambda command, data: (
+        p_data((1, command[:20])) + p_data((3, command[20:]), (0, data[:64]), (2, data[64:]))
+    ),
+    "aborted": lambda command, data: p_data((3, command), (0, data[:9000])) + struct.pack(">BxLL", 7, 4, 0),
+    "a value past its PDU": lambda command, data: (
+        p_data((3, command)) + struct.pack(">BxLLBB", 4, 9006, 99999, 1, 2) + data[:9000]
+    ),
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_an_image_is_stored_whole_or_not_at_all_however_its_pdus_are_cut(layout, receiver, chest):
+    node, image, command = receiver(), chest[50], Dataset()
+    command.CommandGroupLength, command.AffectedSOPClassUID, command.CommandField = 0, image.SOPClassUID, 1
+    command.MessageID, command.Priority, command.CommandDataSetType = 77, 0, 1
+    command.AffectedSOPInstanceUID = image.SOPInstanceUID
+    association = AE("PACS").associate(
+        "127.0.0.1",
+        node.port,
+        contexts_for([image]),
+        "LDCT",
+        evt_handlers=[(evt.EVT_DIMSE_RECV, lambda event: answers.append(event.message.command_set))],
+    )
+    answers = []
+    association.dul.socket.send(LAYOUTS[layout](encode(command, True, True), encode(image, False, True)))
+    until(lambda: answers or association.is_aborted, 20)
+    association.release()
+    if layout in ("aborted", "a value past its PDU"):
+        assert (answers, spooled(node)) == ([], [])
+        return
+    (answer,), (stored,) = answers, map(dcmread, spooled(node))
+    assert (answer.Status, answer.MessageIDBeingRespondedTo, answer.AffectedSOPInstanceUID) == (
+        0,
+        77,
+        image.SOPInstanceUID,
+    )
+    assert (stored.PixelData, stored.file_meta.MediaStorageSOPInstanceUID) == (image.PixelData, image.SOPInstanceUID)
+
+
+@given(st.from_regex(r"[12](\.[1-9][0-9]{0,8}){1,6}", fullmatch=True), st.sampled_from(DECODABLE))
+def test_a_stored_files_header_is_what_pydicom_would_write(instance, syntax):
+    meta = create_file_meta(sop_class_uid=uid.CTImageStorage, sop_instance_uid=instance, transfer_syntax=syntax)
+    del meta.ImplementationVersionName
+    write_file_meta_info(expected := BytesIO(), meta, enforce_standard=False)
+    assert file_header(uid.CTImageStorage, instance, syntax) == bytes(128) + b"DICM" + expected.getvalue()
 
 
 def test_pynetdicoms_internals_are_as_they_are_relied_on():
@@ -132,6 +198,12 @@ def test_pynetdicoms_internals_are_as_they_are_relied_on():
     assert "gc.collect" in inspect.getsource(transport.AssociationServer.service_actions)
     assert "self.dimse.get_msg(block=False)" in inspect.getsource(Association._run_reactor)
     assert "self._reactor_checkpoint.clear()" in inspect.getsource(Association.send_c_get)
+    loop = inspect.getsource(dul.DULServiceProvider.run_reactor)
+    assert all(part in loop for part in ("self._is_transport_event()", "self._run_loop_delay", "self._idle_timer"))
+    assert "self.to_provider_queue.put(" in inspect.getsource(dul.DULServiceProvider.send_pdu)
+    assert "if primitive is None:" in inspect.getsource(Association.run_reactor)
+    assert "self._accepted_cx[context_id]" in inspect.getsource(Association._serve_request)
+    assert [fsm.TRANSITION_TABLE[event, "Sta6"] for event in ("Evt10", "Evt17")] == ["DT-2", "AA-4"]
     assert "self._servers" in inspect.getsource(AE.shutdown)
 
 

@@ -2,13 +2,14 @@
 
 import json
 import tarfile
+import time
 from io import BytesIO
 from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import Error, expect, sync_playwright
 
 from tests.support import needs
 from tests.support.servers import Orthanc, chromium, run
@@ -55,7 +56,7 @@ def ohif(pytestconfig):
     return folder / "package/dist"
 
 
-def open_result(browser, ohif, url, study_uid, point, description):
+def open_result(browser, ohif, url, study_uid, description):
     page = browser.new_page(viewport={"width": 1500, "height": 950}, service_workers="block")
     page.set_default_timeout(120_000)
     page.add_init_script("localStorage.setItem('shownTours', JSON.stringify(['basicViewerTour']))")
@@ -70,10 +71,20 @@ def open_result(browser, ohif, url, study_uid, point, description):
     page.goto(f"{url}/viewer?StudyInstanceUIDs={study_uid}")
     page.locator("[data-cy^=study-browser-thumbnail]", has_text=description).first.dblclick()
     page.locator("[data-cy=yes-hydrate-btn]").click()
-    page.wait_for_timeout(8000)
-    page.evaluate("point => cornerstone.getEnabledElements()[0].viewport.jumpToWorld(point)", point)
-    page.wait_for_timeout(5000)
     return page
+
+
+def look(page, point, check):
+    """OHIF loads in steps and moves the view as it does, so ask again until the check passes."""
+    deadline = time.monotonic() + 120
+    while True:
+        try:
+            page.evaluate("point => cornerstone.getEnabledElements()[0].viewport.jumpToWorld(point)", point)
+            page.wait_for_timeout(2000)
+            return check()
+        except (AssertionError, Error):
+            if time.monotonic() > deadline:
+                raise
 
 
 def test_ohif_draws_the_box_and_the_segment_on_the_nodule(ohif, real_scan, node, tmp_path):
@@ -86,24 +97,30 @@ def test_ohif_draws_the_box_and_the_segment_on_the_nodule(ohif, real_scan, node,
         key_slice = node.findings(real_scan)["nodules"][0]["long_axis_ends"][0]
         node.kill()
         browser = chromium(playwright, "--use-angle=swiftshader", "--enable-unsafe-swiftshader")
-        where = ohif, f"http://127.0.0.1:{orthanc.http_port}", real_scan[0].StudyInstanceUID, key_slice
 
-        page = open_result(browser, *where, "AI Lung Report")
-        box = page.locator(".svg-layer polyline, .svg-layer path, .svg-layer rect").first
-        page.screenshot(path=tmp_path / "sr.png")
-        expect(box).to_be_visible()
-        (x, y, off_slice), drawn = page.evaluate(ON_SCREEN, center.tolist()), box.bounding_box()
-        radius = page.evaluate(ON_SCREEN, (center + np.array([diameter / 2, 0, 0])).tolist())[0] - x
-        assert off_slice < diameter / 2
-        assert np.hypot(drawn["x"] + drawn["width"] / 2 - x, drawn["y"] + drawn["height"] / 2 - y) < radius / 2
-        assert 1.4 * radius < drawn["width"] < 3.5 * radius
-        page.close()
+        def on_screen():
+            x, y, off_slice = page.evaluate(ON_SCREEN, center.tolist())
+            assert off_slice < diameter / 2
+            return x, y, page.evaluate(ON_SCREEN, (center + np.array([diameter / 2, 0, 0])).tolist())[0] - x
 
-        page = open_result(browser, *where, "AI Lung Outlines")
-        pixels = np.array(Image.open(BytesIO(page.screenshot(path=tmp_path / "seg.png"))).convert("RGB"), int)
-        x, y, off_slice = page.evaluate(ON_SCREEN, center.tolist())
-        amber = np.argwhere((pixels[..., 0] - pixels[..., 2] > 50) & (pixels[..., 1] - pixels[..., 2] > 30))
-        amber = amber[np.hypot(*(amber - (y, x)).T) < 5 * radius]
-        assert off_slice < diameter / 2
-        assert len(amber) > radius**2
-        assert np.hypot(*(amber.mean(axis=0) - (y, x))) < radius / 2
+        def check_box():
+            box = page.locator(".svg-layer polyline, .svg-layer path, .svg-layer rect").first
+            page.screenshot(path=tmp_path / "sr.png")
+            expect(box).to_be_visible()
+            (x, y, radius), drawn = on_screen(), box.bounding_box()
+            assert np.hypot(drawn["x"] + drawn["width"] / 2 - x, drawn["y"] + drawn["height"] / 2 - y) < radius / 2
+            assert 1.4 * radius < drawn["width"] < 3.5 * radius
+
+        def check_segment():
+            pixels = np.array(Image.open(BytesIO(page.screenshot(path=tmp_path / "seg.png"))).convert("RGB"), int)
+            x, y, radius = on_screen()
+            amber = np.argwhere((pixels[..., 0] - pixels[..., 2] > 50) & (pixels[..., 1] - pixels[..., 2] > 30))
+            amber = amber[np.hypot(*(amber - (y, x)).T) < 5 * radius]
+            assert len(amber) > radius**2
+            assert np.hypot(*(amber.mean(axis=0) - (y, x))) < radius / 2
+
+        url = f"http://127.0.0.1:{orthanc.http_port}"
+        for series, check in (("AI Lung Report", check_box), ("AI Lung Outlines", check_segment)):
+            page = open_result(browser, ohif, url, real_scan[0].StudyInstanceUID, series)
+            look(page, key_slice, check)
+            page.close()

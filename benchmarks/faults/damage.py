@@ -29,6 +29,7 @@ def damage(folder, rng, count):
             counts.update({"damaged objects": len(victims), "refused": len(victims) - len(taken[exam.study_uid])})
             counts["images lost"] += sum(status != 0 for path, status in statuses.items() if path not in victims)
         hospital.settle(60 + count)
+        counts["exams"] = len(taken)
         counts["exams stuck"] = hospital.unfinished()
         for study_uid, instances in taken.items():
             report = current_report(hospital.orthanc.results(study_uid))

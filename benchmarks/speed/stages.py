@@ -3,6 +3,7 @@
 import time
 from collections import defaultdict
 from statistics import median
+from unittest.mock import patch
 
 from benchmarks.exams import Template
 from benchmarks.speed.scans import USUAL, year_before
@@ -18,11 +19,13 @@ from dicom_node.settings import DEFAULT_KINDS
 from inference.analyse import analyse
 from inference.chest import Chest
 from inference.models import load_models
+from inference.process import tune_process
 from tests.support.studies import load
 
 
 def stages(scans, folder, rounds):
     models, clock, processor = load_models(), defaultdict(list), defaultdict(list)
+    tune_process()
     scan = Template(load(scans / USUAL)).copy(0, folder / "stages").folder
     prior = assemble(read_folder(year_before(scans / USUAL).copy(0, folder / "stages").folder))
     found_before = analyse(models, prior.chest)
@@ -50,5 +53,11 @@ def stages(scans, folder, rounds):
 
     subjects = [one_round() for _ in range(rounds + 1)]
     heading(f"Stages, on {models.device}: {subjects[0]}")
+    with (
+        patch("inference.networks.has_fast_bfloat16", return_value=False),
+        patch("inference.peaks.has_fast_bfloat16", return_value=False),
+    ):
+        for _ in range(rounds + 1):
+            timed("find and measure the nodules, in float32", lambda: analyse(models, prior.chest))
     for name, seconds in clock.items():
         row(name, seconds[1:], remark=f"{median(processor[name][1:]):.2f} core-seconds")

@@ -6,8 +6,8 @@ from datetime import UTC, date, datetime, timedelta
 from io import StringIO
 from typing import Any
 
-from sqlalchemy import Select, func, or_, select
-from sqlalchemy.orm import Session, selectinload
+from sqlalchemy import Row, Select, case, func, or_, select
+from sqlalchemy.orm import Session
 
 from dicom_node.errors import UserError
 from dicom_node.site import Site
@@ -30,13 +30,11 @@ _WORST_FIRST = (
 
 def search(site: Site, words: str = "", state: str = "", *, before: int | None = None, most: int = 50) -> list[Record]:
     """Newest first. Each word must be in the patient's ID or name, the accession number or the study's UID."""
-    query = _matching(words, state).options(
-        selectinload(Study.reports).defer(Revision.findings).selectinload(Revision.deliveries)
-    )
+    query = _matching(words, state)
     if before:
         query = query.where(Study.id < before)
     with site.database.reading() as session:
-        return [_summary(study) for study in session.scalars(query.limit(most))]
+        return _summaries(session, query.limit(most))
 
 
 def find(session: Session, exam: int, *, lock: bool = False) -> Study:
@@ -50,7 +48,7 @@ def details(site: Site, exam: int) -> Record:
     with site.database.reading() as session:
         study = find(session, exam)
         events = session.scalars(select(Event).where(Event.study_id == exam).order_by(Event.id))
-        return _summary(study) | {
+        return _summaries(session, select(Study).where(Study.id == exam))[0] | {
             "study_uid": study.study_uid,
             "issuer": study.issuer,
             "sender": study.sender,
@@ -111,10 +109,23 @@ def _matching(words: str, state: str) -> Select[Any]:
     return query.where(Study.state == state) if state else query
 
 
-def _summary(study: Study) -> Record:
-    deliveries = sorted(
-        study.reports[-1].deliveries if study.reports else (), key=lambda d: _WORST_FIRST.index(DeliveryState(d.state))
+def _summaries(session: Session, studies: Select[Any]) -> list[Record]:
+    """Plain rows, since an export has a million. Each has the worst delivery of its latest revision."""
+    latest = select(Revision.id).where(Revision.study_id == Study.id).order_by(Revision.number.desc()).limit(1)
+    revision = latest.correlate(Study).scalar_subquery()
+    rank = case({state.value: at for at, state in enumerate(_WORST_FIRST)}, value=Delivery.state)
+    worst = select(Delivery).where(Delivery.revision_id == revision).order_by(rank, Delivery.id).limit(1)
+    delivery, reason = (
+        worst.with_only_columns(column).scalar_subquery() for column in (Delivery.state, Delivery.reason)
     )
+    page = studies.with_only_columns(Study.id).correlate(None)
+    columns = *Study.__table__.columns, revision.label("revision"), delivery.label("delivery"), reason.label("why")
+    return [
+        _summary(row) for row in session.execute(select(*columns).where(Study.id.in_(page)).order_by(Study.id.desc()))
+    ]
+
+
+def _summary(study: Row[Any]) -> Record:
     due = _FOLLOW_UP_DAYS.get(study.category or "")
     follow_up = study.day + timedelta(due) if study.day and due is not None and study.day.year < date.max.year else None
     return {
@@ -129,8 +140,8 @@ def _summary(study: Study) -> Record:
         "refused": study.state == StudyState.REPORTED and study.series_uid is None,
         "lung_rads": study.category,
         "follow_up": follow_up and follow_up.isoformat(),
-        "delivery": deliveries[0].state if deliveries else "held back" if study.reports else None,
-        "reason": study.reason or (deliveries[0].reason if deliveries else None) or study.search_reason,
+        "delivery": study.delivery or ("held back" if study.revision else None),
+        "reason": study.reason or study.why or study.search_reason,
     }
 
 

@@ -4,6 +4,7 @@ import imagecodecs
 from pydicom import uid
 from pydicom.pixels.decoders.base import DecodeRunner, get_decoder
 
+_END_OF_IMAGE = b"\xff\xd9"
 PLUGIN = "imagecodecs"
 CODECS = {
     uid.JPEGLossless: "jpeg8_decode",
@@ -20,7 +21,10 @@ def is_available(syntax: uid.UID) -> bool:
 
 
 def decode(frame: bytes, runner: DecodeRunner) -> bytes:
-    pixels = getattr(imagecodecs, CODECS[runner.transfer_syntax])(frame)
+    codec = CODECS[runner.transfer_syntax]
+    if codec == "jpeg8_decode" and _END_OF_IMAGE not in frame:  # it would make the missing rows up
+        raise ValueError("the frame is cut short")
+    pixels = getattr(imagecodecs, codec)(frame)
     runner.set_option("bits_allocated", 8 * pixels.itemsize)
     return bytes(pixels.tobytes())
 

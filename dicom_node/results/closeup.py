@@ -46,7 +46,9 @@ def closeup(report: Report, placed: Placed) -> Image.Image:
     if earlier := _in_prior(report, nodule):
         prior, last, place = earlier
         there = prior.chest.volume.to_grid_mm(place)
-        seen = f"{last.size.mean_diameter_mm:.1f} mm" if last.size else "no nodule at this place"
+        seen = (
+            f"{last.size.mean_diameter_mm:.1f} mm, {last.size.attenuation}" if last.size else "no nodule at this place"
+        )
         image = f"series {text(prior.header, 'SeriesNumber') or '?'}, image {prior.stack.frame_at(place).number}"
         tiles = three_planes(prior.chest.volume, there, field_mm)
         tile_row(canvas, 1, f"Prior, {prior.day}: {seen} ({image})", tiles)

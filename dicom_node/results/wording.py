@@ -77,7 +77,10 @@ def change(nodule: Finding) -> str:
     if nodule.prior_mean_diameter_mm is None:
         return {"baseline": "baseline", "new": "new"}.get(nodule.change, "change unknown")
     doubling = f", doubling time {nodule.doubling_days} days" if nodule.doubling_days else ""
-    return f"{nodule.change}, was {nodule.prior_mean_diameter_mm:.1f} mm{doubling}"
+    before = nodule.history[-1].size if nodule.history else None
+    # A new solid part is growth too, which the sizes alone would not explain.
+    former = f" and {before.attenuation}" if before and before.attenuation != nodule.attenuation else ""
+    return f"{nodule.change}, was {nodule.prior_mean_diameter_mm:.1f} mm{former}{doubling}"
 
 
 def percent(share: float) -> str:

@@ -33,7 +33,6 @@ def serve(settings: Settings, name: str, pipe: Connection) -> None:
     analyst = _Analyst(Desk(site, models, risk), name)
     threading.Thread(target=analyst.heartbeat, daemon=True).start()
     with suppress(EOFError, OSError):
-        os.nice(10)  # receiving and delivery come first
         warm_up()
         tune_process(sharing=max(settings.node.workers, 1))
         models.warm_up()

@@ -32,7 +32,7 @@ class Arrivals:
         self.noticed: dict[str, _Arrival] = {}
 
     def rescan(self) -> None:
-        """At start: the spool is the truth, and may hold images that the database never heard of."""
+        """The spool is the truth, and may hold images that the database never heard of."""
         spool = self.site.spool
         with self.site.database.reading() as session:
             known = select(Study.key, Study.listed_at).where(Study.has_images, Study.state != StudyState.RECEIVING)

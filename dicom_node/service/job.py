@@ -154,6 +154,9 @@ class Job:
             with studies.holding(self.site.database, self.lease) as (session, study):
                 if search_round not in (None, study.search_round):
                     studies.enqueue(study)  # a prior came meanwhile
+                elif self.site.spool.listing(study.key).signature != study.signature:
+                    studies.reopen(study)  # the sender only paused
+                    self.site.spool.announce(study.key)
                 else:
                     if revision:
                         studies.publish(session, study, revision, destinations)

@@ -48,6 +48,8 @@ def running(settings: Settings, *, console: bool = True) -> Iterator[Site]:
             )
         for worker in workers:
             worker.start()
+        if settings.node.database_url:  # another receiver may have died for good, just as a study went quiet
+            scheduler.every(600, scheduler.rescan)
         if settings.cluster.broker_url:
             from dicom_node.service.cluster import Dispatcher
 

@@ -5,7 +5,6 @@ from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -45,17 +44,13 @@ class Schedule:
     device: torch.device
 
 
-class _Task:
+class _Task(Task):
     def __init__(self, cases: Sequence[Case], batch: int, *, balanced: bool) -> None:
         self.cases, self.batch = cases, batch
-        self.memory: dict[str, Any] = {}
         labels, weights = np.array([case.label for case in cases]), np.array([case.weight for case in cases])
         if balanced:  # at a screening rate of 1%, most small batches would hold no cancer
             weights = weights / np.where(labels, weights[labels].sum(), weights[~labels].sum())
         self.chance = weights / weights.sum()
-
-    def prepare(self, averaged: Any, step: int, steps: int) -> None:
-        """Nothing changes between steps."""
 
     def draw(self, rng: Rng, device: torch.device, *names: str) -> tuple[list[int], Tensor, list[Tensor]]:
         chosen = rng.choice(len(self.cases), self.batch, p=self.chance).tolist()

@@ -12,6 +12,7 @@ from inference.networks import Detector, mixed_precision
 from inference.peaks import find_peaks
 from inference.sampling import as_tensor, offsets, sample
 from inference.training.examples import UNSIZED_MM, Corpus, Crop, Host
+from inference.training.loop import Task
 from inference.training.scenes import Donors, Rng, View, place, presence, render, rescan, view_of
 from inference.volume import Array
 
@@ -56,7 +57,7 @@ class Scene:
     ignored: Array
 
 
-class DetectionTask:
+class DetectionTask(Task):
     def __init__(self, corpus: Corpus, lesson: Lesson) -> None:
         self.hosts, self.lesson = corpus.hosts, lesson
         self.donors = Donors(corpus)

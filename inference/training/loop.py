@@ -2,9 +2,10 @@
 
 import math
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -17,13 +18,15 @@ _WARM_UP = 0.02
 Network = TypeVar("Network", bound=nn.Module)
 
 
-class Task(Protocol):
+class Task(ABC):
     """What a network learns. `memory` is saved with the checkpoint."""
 
-    memory: dict[str, Any]
+    memory: Any = None
 
-    def prepare(self, averaged: Any, step: int, steps: int) -> None: ...
+    def prepare(self, averaged: Any, step: int, steps: int) -> None:  # noqa: B027
+        """Called before each step."""
 
+    @abstractmethod
     def loss(self, network: Any, rng: np.random.Generator, device: torch.device) -> Tensor: ...
 
 

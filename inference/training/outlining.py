@@ -1,7 +1,5 @@
 """Teach the outliner the share of readers who would include each voxel."""
 
-from typing import Any
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -10,6 +8,7 @@ from torch.nn import functional
 from inference.networks import Outliner, mixed_precision
 from inference.sampling import as_tensor, sample
 from inference.training.examples import Corpus
+from inference.training.loop import Task
 from inference.training.scenes import Donors, Rng, View, render, rescan
 from inference.training.transplant import turn
 from inference.volume import Array
@@ -18,14 +17,10 @@ _BATCH = 12
 _SOURCES = {"slab": 0.42, "cube": 0.33, "graft": 0.17, "mass": 0.08}
 
 
-class OutliningTask:
+class OutliningTask(Task):
     def __init__(self, corpus: Corpus) -> None:
         self.hosts = [host for host in corpus.hosts if host.labelled]
         self.donors = Donors(corpus)
-        self.memory: dict[str, Any] = {}
-
-    def prepare(self, averaged: Outliner, step: int, steps: int) -> None:
-        """Nothing changes between steps."""
 
     def loss(self, network: Outliner, rng: Rng, device: torch.device) -> Tensor:
         examples = [self.example(rng) for _ in range(_BATCH)]

@@ -1,7 +1,6 @@
 """Teach the rater each trait as the share of readers who reported it."""
 
 from dataclasses import dataclass
-from typing import Any
 from zlib import crc32
 
 import numpy as np
@@ -12,6 +11,7 @@ from torch.nn import functional
 from inference.networks import Rater, mixed_precision
 from inference.sampling import as_tensor
 from inference.training.examples import Crop
+from inference.training.loop import Task
 from inference.training.scenes import Rng
 
 FOLDS = 5
@@ -45,17 +45,13 @@ def reported(crop: Crop) -> dict[str, float]:
     return {trait: float(np.mean(votes[trait])) for trait in Rater.TRAITS}
 
 
-class RatingTask:
+class RatingTask(Task):
     def __init__(self, examples: list[Rated]) -> None:
         self.slices = torch.stack([example.slices for example in examples])
         self.measurements = torch.stack([example.measurements for example in examples])
         self.targets = as_tensor([list(reported(example.crop).values()) for example in examples])
         readers = np.array([example.crop.readers for example in examples], float)
         self.chance = readers / readers.sum()
-        self.memory: dict[str, Any] = {}
-
-    def prepare(self, averaged: Rater, step: int, steps: int) -> None:
-        """Nothing changes between steps."""
 
     def loss(self, network: Rater, rng: Rng, device: torch.device) -> Tensor:
         chosen = rng.choice(len(self.chance), _BATCH, p=self.chance)
