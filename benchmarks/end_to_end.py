@@ -2,7 +2,7 @@
 
 The cohort is made up: real nodules in real lungs, with the same sizes now in both classes. Only the prior differs.
 
-python benchmarks/end_to_end.py DATA [--work FOLDER] [--paper-size]
+python -m benchmarks.end_to_end DATA [--work FOLDER] [--paper-size]
 """
 
 import argparse

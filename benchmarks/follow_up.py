@@ -1,6 +1,6 @@
 """Follow-up pairs with a known truth, made from real scans, and the anatomy check on every pair of scans.
 
-python benchmarks/follow_up.py DATA [--split test] [--work FOLDER]
+python -m benchmarks.follow_up DATA [--split test] [--work FOLDER]
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """The suspicion score beside Nodule-Net, Brock and diameter, by five-fold cross-validation over patients.
 
-python benchmarks/suspicion.py DATA [--work FOLDER]
+python -m benchmarks.suspicion DATA [--work FOLDER]
 """
 
 import argparse

@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from select import select
 
 from benchmarks.faults.hospital import Hospital
-from tests.support.servers import COMMAND, Postgres, Process, Redis, run, until
+from tests.support.servers import COMMAND, Postgres, Process, Redis, run
 
 _A_ABORT = bytes([7, 0, 0, 0, 0, 4, 0, 0, 0, 0])
 _DISK_MB = 200
@@ -116,9 +116,6 @@ class CeleryWorker(Process):
 
     def start(self):
         self.launch(*self.arguments)
-
-    def wait_until_ready(self):
-        until(lambda: "is ready" in self.log(), why=self.log)
 
 
 def join_cluster(hospital, postgres, redis):

@@ -49,7 +49,9 @@ def stages(scans, folder, rounds):
         report = Report(findings, exam.header, exam, [prior])
         files, _ = timed("encode the results", lambda: encode(report, DEFAULT_KINDS))
         megabytes = sum(map(len, files.values())) / 1e6
-        return f"{len(stack.frames)} slices, {len(findings.nodules)} nodules, {megabytes:.1f} MB of results"
+        kilobytes = len(analysis.model_dump_json() + findings.model_dump_json()) / 1e3
+        sizes = f"{megabytes:.1f} MB of results, {kilobytes:.0f} kB of findings in the database"
+        return f"{len(stack.frames)} slices, {len(findings.nodules)} nodules, {sizes}"
 
     subjects = [one_round() for _ in range(rounds + 1)]
     heading(f"Stages, on {models.device}: {subjects[0]}")

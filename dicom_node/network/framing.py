@@ -1,7 +1,7 @@
 """The bytes around a received image. Through pydicom's datasets, they would take longer than the disk's sync."""
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass, field
 from io import BytesIO
 from typing import Self
@@ -9,14 +9,14 @@ from typing import Self
 from pynetdicom import PYNETDICOM_IMPLEMENTATION_UID
 
 P_DATA = 4
-IS_COMMAND, IS_LAST = 1, 2
+_IS_COMMAND, _IS_LAST = 1, 2
 # Elements of the command group, PS3.7 annex E.
 _CLASS, _COMMAND, _MESSAGE, _ANSWERING, _DATA_SET = 0x0002, 0x0100, 0x0110, 0x0120, 0x0800
 _STATUS, _COMMENT, _INSTANCE, _ORIGINATOR = 0x0900, 0x0902, 0x1000, 0x1030
 _STORE_REQUEST, _STORE_RESPONSE, _NO_DATA_SET = b"\x01\x00", b"\x01\x80", b"\x01\x01"
 
 
-def fragments(body: bytes) -> Iterator[tuple[int, int, memoryview]]:
+def _fragments(body: bytes) -> Iterator[tuple[int, int, memoryview]]:
     """The presentation context, flags and content of each value in a P-DATA PDU."""
     rest = memoryview(body)
     while rest:
@@ -61,7 +61,32 @@ class StoreRequest:
         group = b"".join(struct.pack("<HHL", 0, at, len(value)) + value for at, value in values.items() if value)
         command = struct.pack("<HHLL", 0, 0, 4, len(group)) + group
         lengths = len(command) + 6, len(command) + 2
-        return struct.pack(">BxLLBB", P_DATA, *lengths, self.context_id, IS_COMMAND | IS_LAST) + command
+        return struct.pack(">BxLLBB", P_DATA, *lengths, self.context_id, _IS_COMMAND | _IS_LAST) + command
+
+
+class StoreCollector:
+    """Gathers each C-STORE from its PDUs, and gives it to `complete`."""
+
+    def __init__(self, complete: Callable[[StoreRequest], None]) -> None:
+        self.complete = complete
+        self.request: StoreRequest | None = None
+
+    def take(self, body: bytes, accepted: Container[int]) -> bool:
+        """False for a P-DATA PDU that starts any other message, or a command that is split."""
+        for at, (context_id, flags, value) in enumerate(_fragments(body)):
+            if self.request is None and at == 0:
+                if context_id in accepted and flags == _IS_COMMAND | _IS_LAST:
+                    self.request = StoreRequest.of(context_id, value)
+                if self.request is None:
+                    return False
+            elif self.request is None or flags & _IS_COMMAND or context_id != self.request.context_id:
+                raise struct.error("a value is out of order")
+            else:
+                self.request.content.write(value)
+                if flags & _IS_LAST:
+                    self.complete(self.request)
+                    self.request = None
+        return True
 
 
 def file_header(sop_class: str, instance: str, syntax: str) -> bytes:

@@ -17,7 +17,7 @@ from pynetdicom.presentation import PresentationContextTuple
 from pynetdicom.transport import ThreadedAssociationServer
 
 from dicom_node.logs import log
-from dicom_node.network.framing import IS_COMMAND, IS_LAST, P_DATA, StoreRequest, fragments
+from dicom_node.network.framing import P_DATA, StoreCollector, StoreRequest
 from dicom_node.network.syntaxes import MAX_OBJECT_BYTES, MAX_PDU_BYTES
 
 _GREETING_SECONDS = 15
@@ -88,7 +88,7 @@ class _Reader:
     def __init__(self, association: Any, store: Store | None) -> None:
         self.association, self.dul, self.connection = association, association.dul, association.dul.socket.socket
         self.store, self.ahead = store, bytearray()
-        self.request: StoreRequest | None = None
+        self.stores = StoreCollector(self.answer)
         self.bell, self.ringer = socket.socketpair()  # rung when there is something to send
         self.ringer.setblocking(False)
         self.dul.socket.recv, self.dul._is_transport_event, self.dul._run_loop_delay = self.receive, self.next_pdu, 0
@@ -105,7 +105,7 @@ class _Reader:
 
     def peek(self, size: int) -> bytearray:
         message = self.association.dimse.message
-        so_far = self.request.content if self.request else message and message.data_set
+        so_far = self.stores.request.content if self.stores.request else message and message.data_set
         if size > 2 * MAX_PDU_BYTES or (so_far and so_far.tell() > MAX_OBJECT_BYTES):
             log.warning("An association was ended: a PDU or an object is past the size limit.")
             raise ConnectionAbortedError
@@ -146,33 +146,22 @@ class _Reader:
         return bool(ready)
 
     def take_store(self) -> bool:
-        """Whether the next PDU was part of a C-STORE. Any other is left for pynetdicom, as is a split command."""
+        """Whether the next PDU was part of a C-STORE. Any other is left for pynetdicom."""
         if self.store is None or self.association.dimse.message:
             return False
         kind, length = struct.unpack(">BxL", self.peek(6))
         if kind != P_DATA:
             return False
         (body,) = struct.unpack_from(f"6x{length}s", self.peek(6 + length))
-        for at, (context_id, flags, value) in enumerate(fragments(body)):
-            context = self.association._accepted_cx.get(context_id)
-            if self.request is None:
-                self.request = StoreRequest.of(context_id, value) if context and flags == IS_COMMAND | IS_LAST else None
-                if self.request is None:
-                    if at:  # a second message in one PDU, though none may come before the first is answered
-                        raise ConnectionAbortedError
-                    return False
-            elif flags & IS_COMMAND or context_id != self.request.context_id:
-                raise ConnectionAbortedError
-            else:
-                self.request.content.write(value)
-                if flags & IS_LAST:
-                    outcome = self.store(
-                        self.association, context.as_tuple, self.request.content, self.request.originator
-                    )
-                    self.connection.sendall(self.request.response(*outcome))
-                    self.request = None
-        del self.ahead[: 6 + length]
-        return True
+        if taken := self.stores.take(body, self.association._accepted_cx):
+            del self.ahead[: 6 + length]
+        return taken
+
+    def answer(self, request: StoreRequest) -> None:
+        assert self.store is not None
+        context = self.association._accepted_cx[request.context_id].as_tuple
+        outcome = self.store(self.association, context, request.content, request.originator)
+        self.connection.sendall(request.response(*outcome))
 
 
 def _keep_answers(association: Any) -> None:
