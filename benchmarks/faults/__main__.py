@@ -26,7 +26,7 @@ SIZES = {
     crowd: 500,
     damage: 2000,
     long_series: 3000,
-    two_workers: 12,
+    two_workers: 6,
 }
 
 

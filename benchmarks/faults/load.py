@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from datetime import date
+from statistics import median
 
 from benchmarks.exams import Template
 from benchmarks.faults.hospital import Hospital
@@ -16,6 +17,7 @@ from inference.volume import Grid
 from tests.support.servers import Postgres, Redis, until
 
 _SENDERS, _WAVES, _PROBES_AN_EXAM = 20, 5, 20
+_ROUNDS = 3
 _FULL_SIZE = (280 / 300, 340 / 512, 340 / 512)
 
 
@@ -69,7 +71,7 @@ def two_workers(folder, _rng, count):
     template, rates = Template(ct_series(phantom.chest(spacing=_FULL_SIZE), date(2026, 3, 10))), []
     with Postgres() as postgres, Redis(folder / "redis") as redis, Hospital(folder) as hospital:
         join_cluster(hospital, postgres, redis)
-        for cores in ([0], [0, 1]):
+        for cores in ([0], [0, 1]) * _ROUNDS:
             exams = [hospital.new_exam(template) for _ in range((count + 1) * len(cores))]
             for exam in exams:
                 hospital.send(exam)
@@ -83,5 +85,9 @@ def two_workers(folder, _rng, count):
             ends = sorted(study.reports[0].created_at for study in hospital.node.studies(last=len(exams)))
             started = sum(ends[: len(cores)]) / len(cores)  # each worker's first exam holds its start-up
             rates.append(3600 * count * len(cores) / (sum(ends[-len(cores) :]) / len(cores) - started))
-        figures = {"exams an hour": [round(rate) for rate in rates], "ratio": round(rates[1] / rates[0], 2)}
+        figures = {
+            "exams an hour, one worker": [round(rate) for rate in rates[::2]],
+            "exams an hour, two workers": [round(rate) for rate in rates[1::2]],
+            "ratio of the medians": round(median(rates[1::2]) / median(rates[::2]), 2),
+        }
         return hospital.verdict() | figures

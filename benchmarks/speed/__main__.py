@@ -20,7 +20,7 @@ def main():
     parser.add_argument("data", type=Path, metavar="DATA", help="a data folder, with whole scans in scans/")
     parser.add_argument("parts", nargs="*", metavar="PART", help="reporting, receiving, administration or stages")
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--peer-rounds", type=int, default=3, help="of MONAI's network, at minutes each")
+    parser.add_argument("--peer-rounds", type=int, default=2, help="of MONAI's network, at minutes each")
     options = parser.parse_args()
     quieten_libraries()
     parts = {

@@ -69,10 +69,14 @@ class Scheduler:
             self._launch("search", study_id, self._search)
         for name in () if self.site.settings.node.shadow else deliveries.due_destinations(database):
             self._launch("deliver", name, self._deliver)
+        if idle := [worker for worker in self.workers if worker not in self._busy("work")]:
+            self._occupy(idle)
+
+    def _occupy(self, idle: list[Worker]) -> None:
         begun = list(self._begun.values())  # each is left to the worker that has it on its desk
-        with database.reading() as session:
+        with self.site.database.reading() as session:
             waiting = session.scalar(studies.claimable(begun).with_only_columns(Study.id).limit(1)) is not None
-        for worker in [worker for worker in self.workers if worker not in self._busy("work")]:
+        for worker in idle:
             if waiting or not worker.is_up():
                 self._launch("work", worker, partial(Worker.work, passing=begun))
             elif early := self._arrivals.take_promising(list(self._begun.values())):
