@@ -1,5 +1,6 @@
 """Many senders, a long series, and a second worker."""
 
+import signal
 import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -71,18 +72,26 @@ def two_workers(folder, _rng, count):
     template, rates = Template(ct_series(phantom.chest(spacing=_FULL_SIZE), date(2026, 3, 10))), []
     with Postgres() as postgres, Redis(folder / "redis") as redis, Hospital(folder) as hospital:
         join_cluster(hospital, postgres, redis)
+
+        def last(exams):
+            return hospital.node.studies(last=len(exams))
+
         for cores in ([0], [0, 1]) * _ROUNDS:
             exams = [hospital.new_exam(template) for _ in range((count + 1) * len(cores))]
             for exam in exams:
                 hospital.send(exam)
+            until(lambda: not list(hospital.node.site.spool.arrivals()))
+            until(lambda: all((study.state, study.search) == ("queued", "answered") for study in last(exams)))  # noqa: B023
+            hospital.orthanc.process.send_signal(signal.SIGSTOP)  # a real PACS takes no time from the workers' cores
             with ExitStack() as workers:
                 for core in cores:
                     pinned = CeleryWorker(folder / f"worker-{core}", hospital.node, "taskset", "--cpu-list", core)
                     workers.enter_context(pinned).start()
-                while not hospital.orthanc.holds_report(exams[-1].study_uid):
-                    time.sleep(1)
-                hospital.settle()
-            ends = sorted(study.reports[0].created_at for study in hospital.node.studies(last=len(exams)))
+                while not all(study.reports for study in last(exams)):
+                    time.sleep(2)
+            hospital.orthanc.process.send_signal(signal.SIGCONT)
+            hospital.settle()
+            ends = sorted(study.reports[0].created_at for study in last(exams))
             started = sum(ends[: len(cores)]) / len(cores)  # each worker's first exam holds its start-up
             rates.append(3600 * count * len(cores) / (sum(ends[-len(cores) :]) / len(cores) - started))
         figures = {

@@ -16,9 +16,8 @@ _STATUS, _COMMENT, _INSTANCE, _ORIGINATOR = 0x0900, 0x0902, 0x1000, 0x1030
 _STORE_REQUEST, _STORE_RESPONSE, _NO_DATA_SET = b"\x01\x00", b"\x01\x80", b"\x01\x01"
 
 
-def _fragments(body: bytes) -> Iterator[tuple[int, int, memoryview]]:
+def _fragments(rest: memoryview) -> Iterator[tuple[int, int, memoryview]]:
     """The presentation context, flags and content of each value in a P-DATA PDU."""
-    rest = memoryview(body)
     while rest:
         length, context_id, flags = struct.unpack_from(">LBB", rest)
         if not 2 <= length <= len(rest) - 4:
@@ -71,7 +70,7 @@ class StoreCollector:
         self.complete = complete
         self.request: StoreRequest | None = None
 
-    def take(self, body: bytes, accepted: Container[int]) -> bool:
+    def take(self, body: memoryview, accepted: Container[int]) -> bool:
         """False for a P-DATA PDU that starts any other message, or a command that is split."""
         for at, (context_id, flags, value) in enumerate(_fragments(body)):
             if self.request is None and at == 0:

@@ -103,7 +103,7 @@ class _Reader:
         with suppress(OSError):  # it has been rung enough, or the connection is over
             self.ringer.send(b".")
 
-    def peek(self, size: int) -> bytearray:
+    def fill(self, size: int) -> None:
         message = self.association.dimse.message
         so_far = self.stores.request.content if self.stores.request else message and message.data_set
         if size > 2 * MAX_PDU_BYTES or (so_far and so_far.tell() > MAX_OBJECT_BYTES):
@@ -113,10 +113,10 @@ class _Reader:
             self.ahead += chunk
             with suppress(AttributeError, OSError):  # spares a sender with Nagle's algorithm 40 ms an image; Linux only
                 self.connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
-        return self.ahead[:size]
 
     def receive(self, size: int) -> bytearray:
-        taken = self.peek(size)
+        self.fill(size)
+        taken = self.ahead[:size]
         del self.ahead[:size]
         return taken
 
@@ -149,11 +149,14 @@ class _Reader:
         """Whether the next PDU was part of a C-STORE. Any other is left for pynetdicom."""
         if self.store is None or self.association.dimse.message:
             return False
-        kind, length = struct.unpack(">BxL", self.peek(6))
+        self.fill(6)
+        kind, length = struct.unpack_from(">BxL", self.ahead)
         if kind != P_DATA:
             return False
-        (body,) = struct.unpack_from(f"6x{length}s", self.peek(6 + length))
-        if taken := self.stores.take(body, self.association._accepted_cx):
+        self.fill(6 + length)
+        if len(self.ahead) < 6 + length:
+            raise ConnectionAbortedError
+        if taken := self.stores.take(memoryview(self.ahead)[6 : 6 + length], self.association._accepted_cx):
             del self.ahead[: 6 + length]
         return taken
 
