@@ -9,7 +9,7 @@ TORCH_INDEX ?=
 demo: .venv/installed
 	$(BIN)/ldct-node demo $(if $(EXAM),--exam "$$EXAM")
 
-lint: .venv/installed-dev
+lint: .venv/installed-dev node_modules
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -34,6 +34,10 @@ docs: .venv/installed
 
 lock: .venv/installed-bench
 	$(BIN)/python -m pip freeze --all --exclude-editable --exclude pip --exclude ldct-node | sed 's/+cpu$$//' > requirements.lock
+
+node_modules: package-lock.json
+	npm ci --no-audit --no-fund
+	touch $@
 
 .venv/installed: pyproject.toml requirements.lock
 	$(BIN)/python -c 'import sys; sys.exit(sys.version_info < (3, 15))' 2>/dev/null || $(PYTHON) -m venv --clear .venv

@@ -133,6 +133,7 @@ def _add_analysis(command: Command, networks: ArgumentParser) -> None:
 
     demo = command("demo", "demo", "try the node against an embedded PACS")
     demo.add_argument("--exam", type=Path, metavar="FOLDER", help="your own CT, instead of the phantom")
+    demo.add_argument("--stay", action="store_true", help="keep running, so that the exam can be read and signed")
     demo.add_argument("--out", type=Path, default=Path("demo-output"), help="default: %(default)s")
 
 

@@ -187,6 +187,17 @@ class Review(Section):
         return self.required or not self.send_preliminary
 
 
+class Programme(Section):
+    """Recall, and the alerts that go with it."""
+
+    grace_days: int = Field(default=30, ge=0)
+    """A patient is overdue this long after the follow-up was due."""
+    webhook: SecretStr | None = None
+    """An address that is told of each 4B or 4X and of each overdue patient. Best given as `LDCT_PROGRAMME__WEBHOOK`."""
+    console_url: WebAddress | None = None
+    """The console's address in a browser, for the link in an alert."""
+
+
 class Retention(Section):
     """What is deleted. Findings, results and a small copy of the lungs stay until a patient is purged."""
 
@@ -261,6 +272,7 @@ class Settings(BaseSettings):
     analysis: Analysis = Analysis()
     priors: Priors = Priors()
     review: Review = Review()
+    programme: Programme = Programme()
     retention: Retention = Retention()
     tls: Tls | None = None
     console: Console = Console()

@@ -222,6 +222,7 @@ class Finding(Nodule):
     brock_range: tuple[float, float] | None
     history: tuple[Timepoint, ...]  # earlier exams, oldest first
     verdict: Verdict | None = None
+    added: bool = False  # by a radiologist
 
 
 class DoubtfulFinding(Finding):
@@ -254,6 +255,7 @@ class Risk(Value):
 class Patient(Value):
     age_years: int | None = None
     sex: Literal["F", "M"] | None = None
+    family_history: bool | None = None  # of lung cancer
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from sqlalchemy import select
 
 from storage.database import Database
 from storage.leases import locked
-from storage.tables import StoredAnalysis
+from storage.tables.exams import StoredAnalysis
 
 
 def get(database: Database, source: str, version: str) -> str | None:

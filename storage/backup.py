@@ -18,7 +18,10 @@ from storage.database import SCHEMA, Database
 from storage.errors import NotAllowed
 from storage.lifecycle import ExamEvent, advance_exam
 from storage.spool import Spool
-from storage.tables import SETTLED, Base, Event, KeptExam, Revision, Study, StudyState
+from storage.tables.base import Base
+from storage.tables.exams import KeptExam, Revision, Study
+from storage.tables.people import Event
+from storage.tables.states import SETTLED, StudyState
 
 _MANIFEST = "backup.json"
 

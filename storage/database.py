@@ -13,9 +13,9 @@ from sqlalchemy.orm import Session
 lazy from alembic import command
 lazy from alembic.config import Config
 
-from storage.tables import Event
+from storage.tables.people import Event
 
-SCHEMA = "0005"  # the newest migration; checking it first spares each command the import of Alembic
+SCHEMA = "0008"  # the newest migration; checking it first spares each command the import of Alembic
 _MIGRATION_LOCK = 0x1DC7
 log = logging.getLogger("ldct_node")
 

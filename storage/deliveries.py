@@ -13,7 +13,8 @@ from storage.database import Database, record
 from storage.leases import LEASE_SECONDS, locked
 from storage.lifecycle import DeliveryEvent, advance_delivery
 from storage.searches import RETRY_FOR_SECONDS, backoff
-from storage.tables import SET_APART, SETTLED, Delivery, DeliveryState, Revision, SearchState, Study
+from storage.tables.exams import Delivery, Revision, Study
+from storage.tables.states import SET_APART, SETTLED, DeliveryState, SearchState
 
 _REFUSAL_PAUSES = (2, 6, 18, 54)  # seconds; the refusal after these is taken for the destination's last word
 

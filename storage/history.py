@@ -12,7 +12,8 @@ from storage.database import Database, record
 from storage.lifecycle import ExamEvent, advance_exam, exam_allows
 from storage.patients import PatientId
 from storage.spool import Spool
-from storage.tables import OWN_RANK, SET_APART, KeptExam, Retrieval, RevisionKind, Study, StudyState
+from storage.tables.exams import OWN_RANK, KeptExam, Retrieval, Study
+from storage.tables.states import SET_APART, RevisionKind, StudyState
 
 _STALE = "The patient's history has changed since this report, and its images are gone. Send the study again."
 

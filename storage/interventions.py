@@ -11,18 +11,8 @@ from storage.errors import NotAllowed
 from storage.lifecycle import DeliveryEvent, ExamEvent, advance_delivery, advance_exam, exam_allows
 from storage.patients import PatientId
 from storage.spool import Spool
-from storage.tables import (
-    SET_APART,
-    Delivery,
-    DeliveryState,
-    KeptExam,
-    Rejection,
-    RetrievalState,
-    SearchState,
-    StoredAnalysis,
-    Study,
-    StudyState,
-)
+from storage.tables.exams import Delivery, KeptExam, Rejection, StoredAnalysis, Study
+from storage.tables.states import SET_APART, DeliveryState, RetrievalState, SearchState, StudyState
 
 Intervention = Callable[[Session, Study], str]
 _UNFINISHED = (DeliveryState.PENDING, DeliveryState.PARTIAL, DeliveryState.FAILED)

@@ -7,7 +7,7 @@ from storage import rejections
 from storage.database import Database
 from storage.leases import locked
 from storage.spool import Spool, digest
-from storage.tables import KeptExam, Study
+from storage.tables.exams import KeptExam, Study
 
 
 def basis(fingerprint: str, *headers: str) -> str:

@@ -12,7 +12,8 @@ from sqlalchemy.orm import Session
 from storage import clock
 from storage.database import Database, record
 from storage.lifecycle import ExamEvent, advance_exam
-from storage.tables import Delivery, DeliveryState, Revision, SearchState, Study, StudyState
+from storage.tables.exams import Delivery, Revision, Study
+from storage.tables.states import DeliveryState, SearchState, StudyState
 
 LEASE_SECONDS = 20.0
 # An exam that fails or kills its worker gets three tries. A lease that runs out says less about the exam, since

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from enum import StrEnum
 
 from storage.errors import NotAllowed
-from storage.tables import SETTLED, Delivery, DeliveryState as D, ReviewState as R, Study, StudyState as S
+from storage.tables.exams import Delivery, Study
+from storage.tables.states import SETTLED, DeliveryState as D, ReviewState as R, StudyState as S
 
 
 class ExamEvent(StrEnum):

@@ -7,17 +7,9 @@ from sqlalchemy import Row, Select, case, func, or_, select
 
 from storage.database import Database
 from storage.signatures import AWAITS_SIGNATURE
-from storage.tables import (
-    Delivery,
-    DeliveryState,
-    Event,
-    ReviewState,
-    Revision,
-    RevisionKind,
-    SearchState,
-    Study,
-    StudyState,
-)
+from storage.tables.exams import Delivery, Revision, Study
+from storage.tables.people import Event
+from storage.tables.states import DeliveryState, ReviewState, RevisionKind, SearchState, StudyState
 
 ExamRow = Row[*tuple[Any, ...]]
 ATTENTION = "attention"

@@ -7,7 +7,7 @@ from sqlalchemy import ColumnElement, delete, select, update
 
 from storage import clock
 from storage.database import Database
-from storage.tables import Login, User
+from storage.tables.people import Login, User
 
 IDLE_SECONDS, LONGEST_SECONDS = 30 * 60, 12 * 3600  # of a login; a token lasts until it is revoked
 _NOTED_EVERY_SECONDS = 60

@@ -8,7 +8,7 @@ from sqlalchemy.exc import IntegrityError
 from sqlalchemy.orm import Session
 
 from storage.database import Database
-from storage.tables import Alias, Merge, Patient
+from storage.tables.exams import Alias, Merge, Patient
 
 
 class PatientId(NamedTuple):

@@ -9,7 +9,8 @@ from storage import history, revisions, searches
 from storage.database import Database, record
 from storage.lifecycle import ExamEvent, advance_exam, exam_allows
 from storage.spool import Spool, digest
-from storage.tables import KeptExam, Rejection, Study, StudyState
+from storage.tables.exams import KeptExam, Rejection, Study
+from storage.tables.states import StudyState
 
 REASON = "Its images were rejected by a note from the sender."
 

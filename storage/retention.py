@@ -10,7 +10,9 @@ from storage.database import Database, record
 from storage.lifecycle import ExamEvent, advance_exam
 from storage.signatures import AWAITS_SIGNATURE
 from storage.spool import Spool, stored_at
-from storage.tables import SETTLED, Delivery, DeliveryState, Event, Retrieval, Revision, SearchState, Study, StudyState
+from storage.tables.exams import Delivery, Retrieval, Revision, Study
+from storage.tables.people import Event
+from storage.tables.states import SETTLED, DeliveryState, SearchState, StudyState
 
 _DAY = 86400
 _REQUESTS_SECONDS = 30 * _DAY

@@ -18,7 +18,8 @@ from storage.lifecycle import (
     exam_allows,
 )
 from storage.patients import PatientId
-from storage.tables import Delivery, ReviewState, Revision, SignedRecord, Study, StudyState
+from storage.tables.exams import Delivery, Revision, SignedRecord, Study
+from storage.tables.states import ReviewState, StudyState
 
 
 def of_study(database: Database, study_uid: str) -> list[Revision]:

@@ -10,7 +10,8 @@ from storage import clock
 from storage.database import Database, record
 from storage.leases import LEASE_SECONDS, locked
 from storage.lifecycle import ExamEvent, advance_exam
-from storage.tables import OWN_RANK, SETTLED, Retrieval, RetrievalState, SearchState, Study, StudyState
+from storage.tables.exams import OWN_RANK, Retrieval, Study
+from storage.tables.states import SETTLED, RetrievalState, SearchState, StudyState
 
 RETRY_FOR_SECONDS = 7 * 86400
 _LOOK_OUT_SECONDS, _FIRST_LOOK_SECONDS = 30 * 86400, 30.0

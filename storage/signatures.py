@@ -13,16 +13,8 @@ from storage.leases import LEASE_SECONDS, locked
 from storage.lifecycle import ExamEvent, ReviewEvent, advance_exam, advance_review
 from storage.spool import digest
 from storage.studies import Subject
-from storage.tables import (
-    SET_APART,
-    DeliveryState,
-    ReviewState,
-    Revision,
-    RevisionKind,
-    SignedRecord,
-    Study,
-    StudyState,
-)
+from storage.tables.exams import Revision, SignedRecord, Study
+from storage.tables.states import SET_APART, DeliveryState, ReviewState, RevisionKind, StudyState
 
 AWAITS_SIGNATURE = Study.review.in_([ReviewState.DUE, ReviewState.AMENDMENT]) & Study.state.not_in(
     [StudyState.SKIPPED, *SET_APART]

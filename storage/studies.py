@@ -15,7 +15,8 @@ from storage.leases import locked
 from storage.lifecycle import ExamEvent, advance_exam
 from storage.patients import PatientId
 from storage.spool import Listing, digest
-from storage.tables import SETTLED, Revision, Study, StudyState
+from storage.tables.exams import Revision, Study
+from storage.tables.states import SETTLED, StudyState
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session, selectinload
 from storage.database import Database, record
 from storage.errors import NotAllowed
 from storage.spool import digest
-from storage.tables import Role, User
+from storage.tables.people import Role, User
 
 
 def everyone(database: Database) -> list[User]:

@@ -14,7 +14,7 @@ from dicom_node.demo import phantom
 from dicom_node.demo.pacs import MemoryPacs
 from dicom_node.demo.series import ct_series
 from dicom_node.dimse.syntaxes import RESULT_CLASSES
-from storage.tables import StoredAnalysis
+from storage.tables.exams import StoredAnalysis
 from tests.conftest import TODAY
 from tests.support import needs
 from tests.support.ports import free_port

@@ -9,7 +9,7 @@ from dicom_node.priors.kept import pack, unpack
 from inference.anatomy.chest import Chest
 from inference.nodules.analyse import analyse
 from storage.errors import NotAllowed
-from storage.tables import KeptExam, Study
+from storage.tables.exams import KeptExam, Study
 from tests.support.studies import as_series, as_study, beside, changed, exam_of, read, rejection_note, reports, solid
 
 PRIOR_DAY = "2025-03-04"

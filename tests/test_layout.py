@@ -66,4 +66,4 @@ def test_the_transition_tables_are_whole_and_the_only_writers_of_states():
         for module, source in SOURCES.items()
         if re.search(r"\._(state|review)\b|values\([^)]*\b(state|review)=", source)
     }
-    assert writers == {"storage.lifecycle", "storage.tables"}
+    assert writers == {"storage.lifecycle", "storage.tables.exams"}

@@ -12,7 +12,8 @@ from dicom_node.demo import phantom
 from dicom_node.demo.pacs import MemoryPacs
 from dicom_node.demo.series import ct_series
 from dicom_node.priors.choice import wanted
-from storage.tables import Retrieval, RetrievalState, Study
+from storage.tables.exams import Retrieval, Study
+from storage.tables.states import RetrievalState
 from tests.conftest import SMALL, TODAY
 from tests.support.servers import Node, until
 from tests.support.studies import as_study, changed, enhanced, impression

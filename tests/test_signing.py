@@ -16,7 +16,7 @@ from dicom_node.errors import UserError
 from dicom_node.settings import Review
 from storage import leases, signatures
 from storage.errors import NotAllowed
-from storage.tables import Role
+from storage.tables.people import Role
 from tests.support import needs
 from tests.support.console import console, quick_hashes, staff
 from tests.support.servers import run

@@ -10,7 +10,7 @@ from dicom_node.settings import Review
 from dicom_node.workflow import signing
 from storage import signatures, studies
 from storage.errors import NotAllowed
-from storage.tables import User
+from storage.tables.people import User
 from tests.test_state_machine import ANY, Hospital
 
 DECISIONS = st.sampled_from(["agree", "reject", "accept", "override"])

@@ -36,7 +36,7 @@ from storage.errors import NotAllowed
 from storage.lifecycle import DeliveryEvent
 from storage.patients import PatientId
 from storage.spool import study_key
-from storage.tables import SETTLED
+from storage.tables.states import SETTLED
 from tests.support.stepped import SteppedNode
 from tests.support.studies import as_study, changed
 from tests.test_lung_rads import solid

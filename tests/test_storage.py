@@ -24,7 +24,8 @@ from storage.patients import PatientId
 from storage.retention import delete_old_images
 from storage.searches import Outcome
 from storage.spool import Spool, study_key
-from storage.tables import Base, Delivery, Revision, Study
+from storage.tables.base import Base
+from storage.tables.exams import Delivery, Revision, Study
 from tests.support import needs
 from tests.support.servers import Postgres
 

@@ -15,7 +15,7 @@ from inference.findings import Analysis, Findings
 from storage import backup, history, studies
 from storage.database import Database
 from storage.patients import PatientId
-from storage.tables import User
+from storage.tables.people import User
 from tests.support import needs
 from tests.support.servers import Postgres
 from tests.test_storage import arrive, open_site

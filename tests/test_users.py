@@ -18,7 +18,7 @@ from dicom_node.console.guessing import MOST_FOR_A_NAME, MOST_FROM_AN_ADDRESS, W
 from dicom_node.console.rights import PUBLIC, RIGHTS
 from dicom_node.errors import UserError
 from storage import backup, clock, logins
-from storage.tables import Role
+from storage.tables.people import Role
 from tests.support.console import PASSWORD, console, quick_hashes, staff
 from tests.test_storage import arrive, open_site, postgres, site  # noqa: F401
 

@@ -14,7 +14,7 @@ from benchmarks.exams import Template
 from dicom_node.demo import phantom
 from dicom_node.demo.series import ct_series
 from storage import listing
-from storage.tables import SETTLED
+from storage.tables.states import SETTLED
 from tests.support import needs
 from tests.support.servers import Node, Orthanc, run, storescu, until
 from tests.support.studies import coded

@@ -10,7 +10,8 @@ from datetime import date
 from sqlalchemy import insert
 
 from benchmarks.speed.table import heading, row
-from storage.tables import Delivery, Event, Revision, Study
+from storage.tables.exams import Delivery, Revision, Study
+from storage.tables.people import Event
 from tests.support.servers import COMMAND, Node, Orthanc, run
 
 _COMMANDS = (

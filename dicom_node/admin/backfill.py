@@ -15,7 +15,8 @@ from dicom_node.settings import Archive
 from dicom_node.site import Site
 from dicom_node.workflow.corrections import first_subject
 from storage import studies
-from storage.tables import Retrieval, StudyState
+from storage.tables.exams import Retrieval
+from storage.tables.states import StudyState
 
 _QUERY_SECONDS = 3600
 _MOST_AT_ONCE = 4

@@ -14,7 +14,9 @@ from dicom_node.site import Site
 from inference.findings import BENIGN, Finding, Findings
 from storage import clock, listing, patients, studies
 from storage.patients import PatientId
-from storage.tables import Delivery, DeliveryState, Event, RetrievalState, ReviewState, Study, StudyState
+from storage.tables.exams import Delivery, Study
+from storage.tables.people import Event
+from storage.tables.states import DeliveryState, RetrievalState, ReviewState, StudyState
 
 Record = dict[str, Any]
 FILTERS = (listing.ATTENTION, *StudyState)

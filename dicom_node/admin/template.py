@@ -28,6 +28,7 @@ _EXAMPLES: dict[str, Any] = {
     "client_id": "ldct-node",
     "client_secret": "",
     "console_url": "https://ldct.example.org",
+    "webhook": "https://alerts.example.org/ldct",
     "broker_url": "redis://localhost:6379/0",
 }
 

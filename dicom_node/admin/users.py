@@ -14,7 +14,7 @@ from dicom_node.settings import SHORTEST_PASSWORD
 from dicom_node.site import Site
 from storage import logins, users
 from storage.errors import NotAllowed
-from storage.tables import Role, User
+from storage.tables.people import Role, User
 
 _NAME = re.compile(r"\w[\w.@+'-]{0,63}")
 _LONGEST_FULL_NAME = 64  # bytes, of a DICOM person name

@@ -19,7 +19,7 @@ from dicom_node.settings import Node, Pacs, Settings
 from dicom_node.site import Site
 from inference.findings import Findings
 from storage import studies
-from storage.tables import SETTLED, DeliveryState
+from storage.tables.states import SETTLED, DeliveryState
 
 _PATIENCE_SECONDS = 1800
 

@@ -10,7 +10,7 @@ from dicom_node.console.guessing import Guesses
 from dicom_node.errors import UserError
 from dicom_node.site import Site
 from storage import logins, users
-from storage.tables import User
+from storage.tables.people import User
 
 
 def access(site: Site) -> Blueprint:

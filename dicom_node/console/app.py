@@ -14,6 +14,7 @@ from dicom_node.console.api import api
 from dicom_node.console.guard import guard
 from dicom_node.console.monitoring import Readiness, monitoring
 from dicom_node.console.pages import pages
+from dicom_node.console.programme import programme
 from dicom_node.console.reading import reading
 from dicom_node.logs import log
 from dicom_node.site import Site
@@ -42,6 +43,7 @@ def create_app(site: Site, readiness: Readiness, devices: Callable[[], list[str]
     guard(app, site)
     for routes in (monitoring(site, readiness), access(site), pages(site, devices), reading(site), api(site)):
         app.register_blueprint(routes)
+    app.register_blueprint(programme(site))
     if provider:
         app.register_blueprint(oidc(app, site, provider))
 

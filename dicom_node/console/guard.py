@@ -14,7 +14,7 @@ from werkzeug.exceptions import HTTPException, Unauthorized
 from dicom_node.console.rights import PUBLIC, allows
 from dicom_node.site import Site
 from storage import logins, users
-from storage.tables import User
+from storage.tables.people import User
 
 
 @dataclass(eq=False)

@@ -14,7 +14,7 @@ from dicom_node.settings import Oidc
 from dicom_node.site import Site
 from storage import users
 from storage.spool import digest
-from storage.tables import Role
+from storage.tables.people import Role
 
 _SECONDS = 10
 _FAULTS = (AuthlibBaseError, OSError, KeyError, ValueError, RuntimeError)

@@ -20,7 +20,8 @@ from dicom_node.workflow.signing import LONGEST_REASON, Reading
 from inference.findings import CATEGORIES, Finding, Findings
 from storage import studies
 from storage.errors import NotAllowed
-from storage.tables import SET_APART, Revision, Study
+from storage.tables.exams import Revision, Study
+from storage.tables.states import SET_APART
 
 _MOST_LISTED = 200
 _LAUNCH_KEYS = {"accession": "accession", "study": "study_uid", "patient": "patient_id"}

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from storage.tables import Role
+from storage.tables.people import Role
 
 _ALL, _ADMIN = frozenset(Role), frozenset({Role.ADMIN})
 _CLINICAL, _CLERICAL = _ADMIN | {Role.RADIOLOGIST}, _ADMIN | {Role.COORDINATOR}
@@ -19,6 +19,9 @@ RIGHTS = {
     **dict.fromkeys(("retry", "reanalyse", "resend", "dismiss", "reinstate"), _CLINICAL),
     **dict.fromkeys(("use-series", "use-prior", "exclude-prior", "auto-prior"), _CLINICAL),
     **dict.fromkeys(("export", "link", "unlink"), _CLERICAL),
+    **dict.fromkeys(("programme.recall", "programme.patient", "programme.figures", "programme.plot"), _ALL),
+    **dict.fromkeys(("programme.record", "programme.remove"), _ALL),
+    **dict.fromkeys(("programme.spreadsheet", "programme.upload"), _CLERICAL),
     **dict.fromkeys(("delete", "pages.purge", "pages.system", "pages.echo_peer"), _ADMIN),
 }
 

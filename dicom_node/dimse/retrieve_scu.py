@@ -25,7 +25,7 @@ from dicom_node.settings import Archive, Settings
 from dicom_node.site import Site
 from storage.expected import ExpectedSeries, Request
 from storage.spool import digest
-from storage.tables import Retrieval
+from storage.tables.exams import Retrieval
 
 RETRIEVE_CLASSES = {"move": Move, "get": Get}
 _ASK_AGAIN_SECONDS = 5

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from datetime import date
 
 from storage.searches import OUTSTANDING
-from storage.tables import OWN_RANK, Retrieval, RetrievalState, Study
+from storage.tables.exams import OWN_RANK, Retrieval, Study
+from storage.tables.states import RetrievalState
 
 _YEAR_DAYS = 365
 _MOST_SERIES = 3  # of one study, in the hope that together they show the whole lungs

@@ -17,7 +17,8 @@ from inference.rules.growth import ANNUAL_DAYS
 from storage import history, searches, studies
 from storage.database import DatabaseError
 from storage.searches import Outcome
-from storage.tables import Retrieval, RetrievalState, Study
+from storage.tables.exams import Retrieval, Study
+from storage.tables.states import RetrievalState
 
 _MOST_FAILURES = 4  # a round; the series that failed go last in the next
 _OVERDUE = "An archive is slow or has stalled, and the deadline has passed. The search goes on."

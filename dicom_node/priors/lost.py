@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from datetime import date
 
 from inference.findings import CATEGORIES, Findings
-from storage.tables import Retrieval, RetrievalState, Study
+from storage.tables.exams import Retrieval, Study
+from storage.tables.states import RetrievalState
 
 
 def compared_days(study: Study) -> set[date]:

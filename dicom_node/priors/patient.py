@@ -7,7 +7,7 @@ from dicom_node.assemble.identity import Identity
 from storage import patients
 from storage.database import Database
 from storage.patients import PatientId
-from storage.tables import Study
+from storage.tables.exams import Study
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,8 @@ from dicom_node.assemble.stacks import MIN_SLICES
 from dicom_node.errors import PeerError
 from dicom_node.priors.patient import KnownPatient
 from dicom_node.settings import Archive
-from storage.tables import Retrieval, RetrievalState
+from storage.tables.exams import Retrieval
+from storage.tables.states import RetrievalState
 
 Level = Literal["STUDY", "SERIES", "IMAGE"]
 _PATIENT_KEYS = ("PatientID", "IssuerOfPatientID", "PatientBirthDate", "PatientSex")

@@ -8,7 +8,8 @@ from dicom_node.errors import PeerError
 from dicom_node.priors.search import Search
 from dicom_node.site import Site
 from storage import history
-from storage.tables import OWN_RANK, Retrieval, RetrievalState
+from storage.tables.exams import OWN_RANK, Retrieval
+from storage.tables.states import RetrievalState
 
 
 class PriorSource(Protocol):

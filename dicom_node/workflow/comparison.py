@@ -15,7 +15,8 @@ from inference.refusal import NoAxialSeries, NotAChestCT, Refusal
 from storage import history, leases, searches
 from storage.leases import Lease
 from storage.lifecycle import ExamEvent, advance_exam
-from storage.tables import OWN_RANK, RetrievalState, SearchState, Study
+from storage.tables.exams import OWN_RANK, Study
+from storage.tables.states import RetrievalState, SearchState
 
 _NOT_HERE = "Its images are not here, and will be retrieved again."
 

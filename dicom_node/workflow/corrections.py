@@ -11,7 +11,7 @@ from dicom_node.site import Site
 from storage import rejections, studies
 from storage.spool import Listing, instance_of, latest_first, stored_at
 from storage.studies import Subject
-from storage.tables import Study
+from storage.tables.exams import Study
 
 # IOCM's titles for quality, patient safety and the wrong worklist entry. An expired retention finds no fault with them.
 _MISFILED = ("113037", "113038")

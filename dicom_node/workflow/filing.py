@@ -20,7 +20,8 @@ from dicom_node.workflow.publish import encode_revision
 from inference.findings import Findings
 from inference.refusal import Refusal
 from storage import revisions, signatures, studies
-from storage.tables import RetrievalState, Revision, Study
+from storage.tables.exams import Revision, Study
+from storage.tables.states import RetrievalState
 
 _MOST_TRIES_WITH_IMAGES = 4  # images that kill the worker must not keep the signed text from the PACS
 

@@ -25,7 +25,7 @@ from storage import clock, leases, rejections, studies
 from storage.leases import CRASH_STRIKES, MOST_STRIKES, Lease, LeaseLost
 from storage.lifecycle import ExamEvent
 from storage.spool import signature, stored_at
-from storage.tables import RevisionKind
+from storage.tables.states import RevisionKind
 
 
 class Job:

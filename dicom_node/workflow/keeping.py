@@ -8,7 +8,7 @@ from dicom_node.site import Site
 from dicom_node.workflow.acquisitions import Analysed
 from storage import kept
 from storage.spool import digest
-from storage.tables import KeptExam
+from storage.tables.exams import KeptExam
 
 
 def keep(site: Site, study_id: int, analysed: Iterable[Analysed]) -> None:

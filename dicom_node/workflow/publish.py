@@ -17,7 +17,8 @@ from storage import clock, leases, revisions, signatures, studies
 from storage.leases import Lease
 from storage.lifecycle import ExamEvent, ReviewEvent, advance_exam, advance_review
 from storage.spool import digest
-from storage.tables import DeliveryState, Revision, RevisionKind, Study, StudyState
+from storage.tables.exams import Revision, Study
+from storage.tables.states import DeliveryState, RevisionKind, StudyState
 
 # What a new revision would not show: a reader is told only that a prior is lacking, and never an earlier category.
 _ISSUED = {"__all__": {"history": {"__all__": {"lung_rads", "doubtful", "verdict"}}}}

@@ -14,7 +14,9 @@ from inference.rules.review import decide, review
 from storage import signatures
 from storage.errors import NotAllowed
 from storage.signatures import Signed
-from storage.tables import SET_APART, Revision, Study, StudyState, User
+from storage.tables.exams import Revision, Study
+from storage.tables.people import User
+from storage.tables.states import SET_APART, StudyState
 
 LONGEST_REASON = 200
 

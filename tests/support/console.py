@@ -6,7 +6,7 @@ from flask.testing import FlaskClient
 
 from dicom_node.admin import users
 from dicom_node.console.app import create_app
-from storage.tables import Role
+from storage.tables.people import Role
 
 PASSWORD = "correct horse"
 

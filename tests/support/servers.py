@@ -23,7 +23,8 @@ from sqlalchemy.orm import selectinload
 from dicom_node.assemble.identity import text
 from dicom_node.settings import load_settings
 from dicom_node.site import Site
-from storage.tables import SETTLED, DeliveryState, Revision, Study
+from storage.tables.exams import Revision, Study
+from storage.tables.states import SETTLED, DeliveryState
 from tests.support import needs
 from tests.support.ports import free_port
 

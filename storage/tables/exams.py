@@ -1,95 +1,23 @@
-"""The database: the truth for everything but the images. Times are `clock.now()`, and a `due_at` of 0 is at once."""
+"""Patients, their exams, and what is made of each."""
 
 from datetime import date
-from enum import StrEnum
-from typing import Any, ClassVar
+from typing import Any
 
-from sqlalchemy import JSON, Double, ForeignKey, Index, MetaData, Text, UniqueConstraint
+from sqlalchemy import ForeignKey, Index, UniqueConstraint
 from sqlalchemy.ext.hybrid import hybrid_property
-from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
+from sqlalchemy.orm import Mapped, mapped_column, relationship
 
-
-class StudyState(StrEnum):
-    RECEIVING = "receiving"
-    QUEUED = "queued"
-    ANALYSING = "analysing"
-    AWAITING_PRIOR = "awaiting-prior"
-    REPORTED = "reported"
-    SKIPPED = "skipped"  # no chest CT, or not one that the site wants analysed
-    FAILED = "failed"
-    WITHDRAWN = "withdrawn"  # replaced by a corrected study, or rejected by its sender
-    DISMISSED = "dismissed"  # by a person
-
-
-SET_APART = (StudyState.WITHDRAWN, StudyState.DISMISSED)
-SETTLED = (StudyState.REPORTED, StudyState.SKIPPED, StudyState.FAILED, *SET_APART)
-
-
-class ReviewState(StrEnum):
-    UNSIGNED = "unsigned"
-    DUE = "due"  # unsigned, at a site that signs every exam
-    SIGNED = "signed"
-    AMENDMENT = "amendment"  # signed, and later knowledge asks for an amendment
-
-
-class RevisionKind(StrEnum):
-    PRELIMINARY = "preliminary"
-    SIGNED = "signed"
-    PROPOSED = "proposed"  # an amendment for a radiologist to read; it is never delivered
-
-
-class SearchState(StrEnum):
-    PENDING = "pending"
-    ANSWERED = "answered"
-    UNAVAILABLE = "unavailable"
-
+from storage.tables.base import Base, belongs_to
+from storage.tables.states import (
+    DeliveryState,
+    RetrievalState,
+    ReviewState,
+    RevisionKind,
+    SearchState,
+    StudyState,
+)
 
 OWN_RANK = -1
-
-
-class RetrievalState(StrEnum):
-    FOUND = "found"
-    REQUESTED = "requested"
-    FETCHED = "fetched"
-    FAILED = "failed"  # the archive did not send it, and is asked again
-    PASSED_OVER = "passed-over"  # not a chest
-    REJECTED = "rejected"
-
-
-class DeliveryState(StrEnum):
-    PENDING = "pending"
-    SENT = "sent"
-    COMMITTED = "committed"
-    PARTIAL = "partial"  # the destination refuses some kinds of result
-    FAILED = "failed"
-    SUPERSEDED = "superseded"
-
-
-class Role(StrEnum):
-    RADIOLOGIST = "radiologist"
-    COORDINATOR = "coordinator"
-    ADMIN = "admin"
-
-
-class Base(DeclarativeBase):
-    metadata = MetaData(
-        naming_convention={
-            "ix": "ix_%(table_name)s_%(column_0_N_name)s",
-            "uq": "uq_%(table_name)s_%(column_0_N_name)s",
-            "fk": "fk_%(table_name)s_%(column_0_name)s",
-            "pk": "pk_%(table_name)s",
-        }
-    )
-    type_annotation_map: ClassVar[dict[Any, Any]] = {
-        str: Text,
-        float: Double,
-        list[str]: JSON,
-        list[dict[str, Any]]: JSON,
-    }
-
-
-def _belongs_to(table: str) -> Mapped[int]:
-    return mapped_column(ForeignKey(f"{table}.id", ondelete="CASCADE"), index=True)
 
 
 class Patient(Base):
@@ -107,7 +35,7 @@ class Alias(Base):
     __table_args__ = (UniqueConstraint("patient_id", "issuer"),)
 
     id: Mapped[int] = mapped_column(primary_key=True)
-    patient: Mapped[int] = _belongs_to("patients")
+    patient: Mapped[int] = belongs_to("patients")
     patient_id: Mapped[str]
     issuer: Mapped[str]
 
@@ -118,8 +46,8 @@ class Merge(Base):
     __tablename__ = "merges"
 
     id: Mapped[int] = mapped_column(primary_key=True)
-    alias_id: Mapped[int] = _belongs_to("aliases")
-    other_id: Mapped[int] = _belongs_to("aliases")
+    alias_id: Mapped[int] = belongs_to("aliases")
+    other_id: Mapped[int] = belongs_to("aliases")
 
 
 class Study(Base):
@@ -223,7 +151,7 @@ class Retrieval(Base):
     __table_args__ = (UniqueConstraint("study_id", "series_uid"),)
 
     id: Mapped[int] = mapped_column(primary_key=True)
-    study_id: Mapped[int] = _belongs_to("studies")
+    study_id: Mapped[int] = belongs_to("studies")
     archive: Mapped[str]  # empty if only the node's own history knows it
     own_issuer: Mapped[str] = mapped_column(default="")
     study_uid: Mapped[str] = mapped_column(index=True)
@@ -269,7 +197,7 @@ class StoredAnalysis(Base):
     __table_args__ = (UniqueConstraint("input", "model_version", "study_id"),)
 
     id: Mapped[int] = mapped_column(primary_key=True)
-    study_id: Mapped[int] = _belongs_to("studies")
+    study_id: Mapped[int] = belongs_to("studies")
     input: Mapped[str]
     model_version: Mapped[str]
     content: Mapped[str]
@@ -282,7 +210,7 @@ class Revision(Base):
     __table_args__ = (UniqueConstraint("study_id", "number"),)
 
     id: Mapped[int] = mapped_column(primary_key=True)
-    study_id: Mapped[int] = _belongs_to("studies")
+    study_id: Mapped[int] = belongs_to("studies")
     number: Mapped[int]
     created_at: Mapped[float]
     basis: Mapped[str]  # a digest of all that it says; the same basis needs no new revision
@@ -321,7 +249,7 @@ class Delivery(Base):
     __table_args__ = (UniqueConstraint("revision_id", "destination"), Index(None, "state", "due_at"))
 
     id: Mapped[int] = mapped_column(primary_key=True)
-    revision_id: Mapped[int] = _belongs_to("revisions")
+    revision_id: Mapped[int] = belongs_to("revisions")
     destination: Mapped[str]
     _state: Mapped[str] = mapped_column("state", default=DeliveryState.PENDING)
     reason: Mapped[str | None]
@@ -340,42 +268,3 @@ class Delivery(Base):
     def state(self) -> str:
         """Only `lifecycle` writes it."""
         return self._state
-
-
-class User(Base):
-    __tablename__ = "users"
-
-    id: Mapped[int] = mapped_column(primary_key=True)
-    name: Mapped[str] = mapped_column(unique=True)  # case-folded
-    full_name: Mapped[str] = mapped_column(default="")  # a DICOM person name
-    roles: Mapped[list[str]]
-    password_hash: Mapped[str | None]
-    subject: Mapped[str | None] = mapped_column(unique=True)  # an OIDC issuer, and its name for this person
-    disabled: Mapped[bool] = mapped_column(default=False)
-
-    logins: Mapped[list[Login]] = relationship(cascade="all, delete-orphan", passive_deletes=True)
-
-
-class Login(Base):
-    """A login to the console, or a token for the API."""
-
-    __tablename__ = "logins"
-
-    id: Mapped[int] = mapped_column(primary_key=True)
-    user_id: Mapped[int] = _belongs_to("users")
-    digest: Mapped[str] = mapped_column(unique=True)  # of its secret
-    is_token: Mapped[bool]
-    started_at: Mapped[float]
-    used_at: Mapped[float]
-
-
-class Event(Base):
-    """An exam's timeline and the audit trail. It names no patient, so it outlives a purge."""
-
-    __tablename__ = "events"
-
-    id: Mapped[int] = mapped_column(primary_key=True)
-    at: Mapped[float]  # by the wall clock
-    study_id: Mapped[int | None] = mapped_column(index=True)
-    actor: Mapped[str]
-    text: Mapped[str]

@@ -1,0 +1,8 @@
+"""HL7 messages and orders."""
+
+revision = "0007"
+down_revision = "0006"
+
+
+def upgrade() -> None:
+    pass

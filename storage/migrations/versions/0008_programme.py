@@ -1,0 +1,8 @@
+"""Recall, risk factors and outcomes."""
+
+revision = "0008"
+down_revision = "0007"
+
+
+def upgrade() -> None:
+    pass
