@@ -14,8 +14,8 @@ import numpy as np
 import torch
 
 from dicom_node.commands.learn import read_dicom
+from inference.devices import choose_device
 from inference.evaluation.figures import auc_with_interval
-from inference.models import choose_device
 from inference.risk.end_to_end import REGION_MM, REGION_SHAPE, VOLUME_MM, VOLUME_SHAPE
 from inference.risk.inputs import cut
 from inference.risk.model import RiskCard, RiskModel

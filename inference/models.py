@@ -13,6 +13,7 @@ from torch import nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from inference.anatomy.fissures import LobeSegmenter
+from inference.devices import choose_device
 from inference.findings import Value
 from inference.networks import Detector, LungSegmenter, Outliner, Rater, Verifier, mixed_precision
 from inference.refusal import Refusal
@@ -63,12 +64,6 @@ class Models:
             for verifier in self.verifiers[:1]:
                 verifier(*[ones.expand(1, *Verifier.PATCH)] * 2, ones, ones)
             self.outliners[0](ones.expand(1, *Outliner.PATCH), ones)
-
-
-def choose_device(name: str = "auto") -> torch.device:
-    if name.startswith("cuda") and not torch.cuda.is_available():
-        raise Refusal(f"The device is set to {name}, but torch sees no GPU.")
-    return torch.device(("cuda" if torch.cuda.is_available() else "cpu") if name == "auto" else name)
 
 
 def load_models(folder: Path | None = None, device_name: str = "auto") -> Models:

@@ -11,6 +11,7 @@ from tqdm import tqdm
 from dicom_node.assemble.study import StudyImages
 from dicom_node.errors import UserError
 from inference.anatomy.chest import Chest
+from inference.devices import choose_device
 from inference.evaluation import detection
 from inference.evaluation.calibration import calibrate
 from inference.evaluation.cavities import cavity_figures
@@ -21,7 +22,7 @@ from inference.evaluation.extent import extent_figures
 from inference.evaluation.lobes import lobe_figures
 from inference.evaluation.outlines import outline_figures
 from inference.evaluation.traits import trait_figures
-from inference.models import NAMES, SHIPPED, Card, choose_device, files, load_models
+from inference.models import NAMES, SHIPPED, Card, files, load_models
 from inference.networks import Verifier
 from inference.nodules.analyse import analyse
 from inference.training.corpus import fissure_table, list_scans, load_corpus
