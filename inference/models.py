@@ -89,7 +89,7 @@ def load_models(folder: Path | None = None, device_name: str = "auto") -> Models
 def analyser_sources() -> list[Path]:
     """The code that turns a volume into an analysis. A stored analysis is reused only under the same code."""
     package = Path(__file__).parent
-    patterns = ("anatomy/*.py", "nodules/*.py", "networks.py", "sampling.py", "volume.py")
+    patterns = ("anatomy/*.py", "nodules/*.py", "networks.py", "quantised.py", "sampling.py", "volume.py")
     return [path for pattern in patterns for path in sorted(package.glob(pattern))]
 
 

@@ -49,7 +49,8 @@ class UNet(nn.Module):
             levels.append(down(levels[-1]))
         x = levels.pop()
         for narrow, up in zip(self.narrow[::-1], self.up[::-1], strict=True):
-            x = up(functional.interpolate(narrow(x), scale_factor=2).add_(levels.pop()))
+            x = narrow(x).contiguous(memory_format=torch.channels_last_3d)  # on one thread it comes channels first
+            x = up(functional.interpolate(x, scale_factor=2).add_(levels.pop()))
         out: Tensor = self.head(x)
         return out.float()
 

@@ -15,6 +15,7 @@ def tune_process(sharing: int = 1) -> None:
     torch.set_num_threads(max(torch.get_num_threads() // sharing, 1))
     for cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):  # no two chests have the same shape
         os.environ.setdefault(cache, "128")
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # huge pages for torch: faulting small ones in costs seconds
     gc.freeze()  # or each full collection walks all of torch's objects
     if platform.libc_ver()[0] == "glibc":  # it would return each layer's output to the kernel, and fault it in again
         libc = ctypes.CDLL(None)

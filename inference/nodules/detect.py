@@ -10,6 +10,7 @@ import torch
 from inference.anatomy.lungs import LEFT, RIGHT, Lungs
 from inference.networks import Detector, mixed_precision
 from inference.nodules.peaks import find_peaks
+from inference.quantised import for_searching
 from inference.sampling import as_tensor, offsets, resample
 from inference.volume import Array, Volume
 
@@ -39,7 +40,7 @@ def detect(
     margin = np.ceil(_MARGIN_MM / volume.spacing)
     extents = [lungs.extent(side) for side in (RIGHT, LEFT) if (lungs.sides == side).any()]
     regions = [((start - margin).clip(0), np.minimum(stop + margin, volume.hu.shape)) for start, stop in extents]
-    peaks = find_peaks(detectors[0], volume.hu, volume.spacing, regions)
+    peaks = find_peaks(for_searching(detectors[0]), volume.hu, volume.spacing, regions)
     peaks = peaks[peaks[:, 4] > lowest_logit]
     peaks = peaks[[lungs.lie_within(peak[:3] / volume.spacing, peak[3] / 2 + _OUTSIDE_LUNG_MM) for peak in peaks]]
     peaks = peaks[np.argsort(-peaks[:, 4])[:most]]
