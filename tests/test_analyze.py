@@ -46,6 +46,8 @@ def test_one_patient_scanned_head_first_and_feet_first(tmp_path):
     assert findings["prior"] == "compared"
     nodule = at(findings, np.array([83.5, -101.7, -101.0]), 8)
     assert nodule["prior_center_mm"] == pytest.approx([92.2, -118.7, 381.0], abs=4)
+    assert nodule["change"] == "stable"
+    assert nodule["mean_diameter_mm"] == pytest.approx(nodule["prior_mean_diameter_mm"], abs=1.5)
 
 
 def test_a_refusal_replaces_an_earlier_result_in_the_same_folder(chest, tmp_path):
