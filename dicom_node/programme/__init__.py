@@ -1,0 +1,1 @@
+"""The screening programme: recall, risk factors and outcomes, alerts and figures."""

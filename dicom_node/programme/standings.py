@@ -1,0 +1,87 @@
+"""Derive each exam's standing, so that the recall list and the figures need not read every report."""
+
+from collections.abc import Iterator
+from datetime import date
+from typing import Any
+
+from pydantic import ValidationError
+
+from dicom_node.programme import course
+from dicom_node.site import Site
+from inference.findings import CATEGORIES, Findings
+from inference.rules.urgency import urgency
+from storage.programme import standings
+from storage.programme.standings import AnyRow, History
+
+_NO_READING = {"shift": None, "found": 0, "rejected": 0, "added": 0, "accepted": 0}
+_NO_SCREEN = {"is_baseline": None, "cancer": False, "adhered": None, "window_end": None}
+_NO_RECALL = {"is_last": False, "rank": 0, "advice": None, "due": None, "closed_on": None, "closed_by": None}
+
+
+def catch_up(site: Site, most_batches: int = 2**31) -> bool:
+    """Call it before reading a standing. True once none is stale."""
+    return not all(standings.refresh(site.database, _derive) for _ in range(most_batches))
+
+
+def _derive(history: History) -> Iterator[dict[str, Any]]:
+    reports = [_parsed(row.findings) for row in history.exams]
+    exams = list(map(_exam, history.exams, reports))
+    recalls, outcomes = course.recalls(exams, history.entries), course.outcomes(exams, history.entries)
+    by_exam = {recall.exam.id: recall for recall in recalls}
+    for row, findings, exam in zip(history.exams, reports, exams, strict=True):
+        standing = {
+            "study_id": exam.id,
+            "patient": history.patient,
+            "day": exam.day,
+            "month": exam.day.isoformat()[:7],
+            "category": exam.category,
+            "is_signed": row.is_signed,
+            "backfilled_on": date.fromtimestamp(row.arrived_at) if row.backfill else None,
+            "scanner": row.scanner or "",
+            **_NO_RECALL,
+            **(vars(outcomes[exam.id]) if exam.id in outcomes else _NO_SCREEN),
+            **_reading(_parsed(row.automatic), findings),
+        }
+        if recall := by_exam.get(exam.id):
+            standing |= {
+                "is_last": recall is recalls[-1],
+                "rank": course.RANKS.index(recall.category),
+                "advice": recall.advice,
+                "due": None if recall.closed_on else recall.due,
+                "closed_on": recall.closed_on,
+                "closed_by": recall.closed_by,
+            }
+        elif exam.category:
+            standing |= {"closed_on": exam.day, "closed_by": course.SAME_DAY}
+        yield standing
+
+
+def _parsed(findings: str | None) -> Findings | None:
+    """One report that cannot be read must not stop everyone's recall."""
+    try:
+        return Findings.model_validate_json(findings) if findings else None
+    except ValidationError:
+        return None
+
+
+def _exam(row: AnyRow, findings: Findings | None) -> course.Exam:
+    day = row.day or date.fromtimestamp(row.arrived_at)
+    if findings is None:
+        return course.Exam(row.id, day, row.category, row.provisional, is_clear=False)
+    is_clear = findings.lung_rads is None and urgency(findings) < 2 * CATEGORIES.index("3")
+    return course.Exam(row.id, day, findings.lung_rads, findings.provisional, is_clear, findings.prior == "compared")
+
+
+def _reading(automatic: Findings | None, signed: Findings | None) -> dict[str, Any]:
+    """Where the radiologist departed from the node."""
+    if automatic is None or signed is None:
+        return _NO_READING
+    found = {one.tracking_uid for one in automatic.nodules if not one.added}
+    before, after = (course.RANKS.index(findings.lung_rads or "1") for findings in (automatic, signed))
+    return {
+        "shift": (after > before) - (after < before),
+        "found": len(found),
+        "rejected": sum(one.tracking_uid in found for one in signed.rejected),
+        "added": sum(one.added for one in signed.nodules),
+        "accepted": sum(not one.added and one.tracking_uid not in found for one in signed.nodules),
+    }
