@@ -17,6 +17,8 @@ from storage.errors import NotAllowed
 
 KINDS = ("summary", "gsps", "pdf")
 ROLES = ("radiologist", "coordinator", "admin")
+RECALL_VIEWS = ("due", "overdue", "open", "ended")
+ENTRY_KINDS = ("call", "letter", "plan", "left", "smoking", "family-history", "work-up", "biopsy", "diagnosis")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -108,6 +110,7 @@ def _parser() -> ArgumentParser:
     shared = ArgumentParser(add_help=False, parents=[config])
     shared.add_argument("--json", action="store_true", help="print JSON")
     _add_administration(command, shared)
+    _add_programme(command, shared)
     _add_users(command("user", "user", "manage who may use the console and the API"), shared)
     _add_learning(command, networks)
     return parser
@@ -126,6 +129,7 @@ def _add_analysis(command: Command, networks: ArgumentParser) -> None:
     analyze.add_argument(
         "--context", choices=("screening", "diagnostic"), help="the kind of exam, instead of what its headers say"
     )
+    analyze.add_argument("--family-history", choices=("yes", "no"), help="of lung cancer, for the Brock model")
     analyze.add_argument("--masks", action="store_true", help="write the lobes to lobes.nii.gz")
     analyze.add_argument("--risk", type=Path, metavar="FOLDER", help="a risk model trained on outcomes")
     analyze.add_argument("--attribution", action="store_true", help="draw what raised that model's scores")
@@ -197,6 +201,29 @@ def _add_administration(command: Command, shared: ArgumentParser) -> None:
     command("audit", "admin:audit", "show who sent, viewed and did what", listing)
     command("backup", "admin:back_up", "copy the history and the results", shared).add_argument("folder", type=Path)
     command("restore", "admin:restore", "fill an empty node from a backup", shared).add_argument("folder", type=Path)
+
+
+def _add_programme(command: Command, shared: ArgumentParser) -> None:
+    recall = command("recall", "programme:list_recall", "list the patients whose follow-up is due", shared)
+    recall.add_argument("words", nargs="*", metavar="WORD", help="search all patients, by ID or name")
+    recall.add_argument("--view", choices=RECALL_VIEWS, default="due", help="default: due within 30 days, or earlier")
+    recall.add_argument("--limit", type=_count, default=50, help="default: %(default)s")
+    recall.add_argument("--csv", action="store_true", help="print all that match")
+    whose = ArgumentParser(add_help=False, parents=[shared])
+    whose.add_argument("exam", type=int, metavar="EXAM", help="the number of any exam of the patient's")
+    command("patient", "programme:patient", "show a patient's recall, exams and log", whose)
+    record = command("record", "programme:record", "record a call, a risk factor or an outcome", whose)
+    record.add_argument("kind", choices=ENTRY_KINDS, metavar="KIND", help=", ".join(ENTRY_KINDS))
+    record.add_argument("value", nargs="?", default="", metavar="VALUE", help="leave it out to see the choices")
+    record.add_argument("--date", type=_day, help="default: today; of a plan, when the follow-up is due")
+    record.add_argument("--pack-years", default="", metavar="N")
+    record.add_argument("--note", default="")
+    sheet = command("import", "programme:import_sheet", "import risk factors and outcomes from a CSV", shared)
+    sheet.add_argument("file", type=Path, metavar="FILE")
+    figures = command("figures", "programme:show_figures", "show the programme's figures", shared)
+    figures.add_argument("--year", type=_count, help="only the exams of that year")
+    export = command("export", "programme:export", "write the signed exams without identifiers, for `train`", shared)
+    export.add_argument("folder", type=Path, metavar="FOLDER")
 
 
 def _add_users(user: ArgumentParser, shared: ArgumentParser) -> None:

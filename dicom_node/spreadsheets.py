@@ -44,7 +44,9 @@ def read_sheet(
     for number, cells in rows:
         if any(cells) and not all(name_of(cell) == name for cell, name in zip(cells, names, strict=False)):
             fault = "it has more cells than the header; quote a cell that holds the separator"
-            found.append(Line(number, dict(zip(names, cells, strict=False)), fault if any(cells[len(names) :]) else None))
+            found.append(
+                Line(number, dict(zip(names, cells, strict=False)), fault if any(cells[len(names) :]) else None)
+            )
     return Sheet(delimiter, dict(zip(names, titles, strict=True)), found)
 
 

@@ -74,7 +74,7 @@ def _dump(connection: Connection, folder: Path) -> None:
 
 
 def _load(connection: Connection, tables: Iterable[Table], folder: Path) -> None:
-    for table in tables:
+    for table in sorted(tables, key=lambda table: table.name == "stale"):  # last: loading the others fills it
         connection.execute(table.delete())
         days = [column.name for column in table.columns if isinstance(column.type, Date)]
         with gzip.open(folder / f"{table.name}.jsonl.gz", "rt") as file:

@@ -1,6 +1,5 @@
 """Read a cohort's CSV, as a spreadsheet saves it."""
 
-import csv
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,9 +8,10 @@ from zlib import crc32
 import numpy as np
 
 from dicom_node.errors import UserError
+from dicom_node.spreadsheets import read_sheet
 from inference.volume import Array
 
-_REQUIRED = {"patient", "exam", "label"}
+_REQUIRED = ("patient", "exam", "label")
 _NAMES = {
     "patientid": "patient",
     "examfolder": "exam",
@@ -21,7 +21,7 @@ _NAMES = {
 }
 _KNOWN = {*_REQUIRED, "prior", "weight", "boxes", "split"}
 _LABELS = {"1": True, "yes": True, "true": True, "0": False, "no": False, "false": False}
-_SPLITS = ("train",) * 14 + ("validation",) * 3 + ("test",) * 3
+SPLITS = ("train",) * 14 + ("validation",) * 3 + ("test",) * 3
 
 
 @dataclass(frozen=True)
@@ -37,21 +37,14 @@ class Row:
 
 
 def read_cohort(path: Path) -> list[Row]:
-    try:
-        lines = path.read_text("utf-8-sig").splitlines(keepends=True)
-    except UnicodeDecodeError as error:
-        raise UserError(f'{path} is not UTF-8. Save it as "CSV UTF-8".') from error
-    start, delimiter, names = _header(lines, path)
-    reader, rows = csv.reader(lines[start + 1 :], delimiter=delimiter, skipinitialspace=True), []
-    for cells in reader:
-        line, cells = start + 1 + reader.line_num, [cell.strip() for cell in cells]
+    sheet, rows = read_sheet(path.read_bytes(), str(path), _name, _KNOWN, _REQUIRED), []
+    for line in sheet.lines:
         try:
-            if any(cells[len(names) :]):
-                raise ValueError("it has more cells than the header; quote a cell that holds the separator")
-            if any(cells) and list(map(_name, cells)) != names:
-                rows.append(_row(line, dict(zip(names, cells, strict=False)), path.parent, delimiter))
+            if line.fault:
+                raise ValueError(line.fault)
+            rows.append(_row(line.number, line.cells, path.parent, sheet.delimiter))
         except ValueError as error:
-            raise UserError(f"{path}, line {line}: {error}.") from error
+            raise UserError(f"{path}, line {line.number}: {error}.") from error
     first: dict[object, Row] = {}
     for row in rows:
         if (other := first.setdefault(row.patient, row)).split != row.split:
@@ -68,17 +61,6 @@ def _name(cell: str) -> str:
     return _NAMES.get(plain, plain)
 
 
-def _header(lines: list[str], path: Path) -> tuple[int, str, list[str]]:
-    for at, line in enumerate(lines[:50]):
-        for delimiter in ",;\t|":
-            names = [_name(cell) for cell in next(csv.reader([line], delimiter=delimiter), [])]
-            if set(names) >= _REQUIRED:
-                if twice := next((name for name in _KNOWN if names.count(name) > 1), None):
-                    raise UserError(f"{path} has two columns named {twice}.")
-                return at, delimiter, names
-    raise UserError(f"{path} has no header row with the columns patient, exam and label.")
-
-
 def _row(line: int, cells: dict[str, str], base: Path, delimiter: str) -> Row:
     def folder(name: str) -> Path:
         if not cells.get(name) or not (path := base / cells[name].replace("\\", "/")).is_dir():
@@ -91,8 +73,8 @@ def _row(line: int, cells: dict[str, str], base: Path, delimiter: str) -> Row:
     label = _LABELS.get(re.sub(r"[.,]0+$", "", cells.get("label", "").lower()))
     if label is None:
         raise ValueError(f"label is {cells.get('label', '')!r}; write 1 or 0")
-    split = cells.get("split", "").lower() or _SPLITS[crc32(patient.encode()) % len(_SPLITS)]
-    if split not in _SPLITS:
+    split = cells.get("split", "").lower() or SPLITS[crc32(patient.encode()) % len(SPLITS)]
+    if split not in SPLITS:
         raise ValueError(f"split is {split!r}; write train, validation or test")
     marks = "," if delimiter == "," else ",."  # a file with another separator may be from where 1.200 is 1200
     if re.fullmatch(rf"[1-9]\d{{0,2}}[{marks}]\d{{3}}", cells.get("weight", "")):

@@ -55,7 +55,7 @@ def _report(pipeline: Pipeline, study: StudyImages, options: Namespace) -> Repor
     if options.prior:
         _progress("Aligning and analysing the prior")
     exam, priors, risk = current.exam, pipeline.priors_in(current.exam, options.prior), pipeline.risk
-    findings = pipeline.findings(current, priors)
+    findings = pipeline.findings(current, priors, {"yes": True, "no": False}.get(options.family_history))
     if options.masks:
         _progress("Outlining the lobes")
         labels = lobes_of(pipeline.models, exam.chest).labels_on(exam.chest.volume)

@@ -80,9 +80,9 @@ def _plan(site: Site, exam: int, due: date | None, note: str, author: str) -> En
 def _pack_years(text: str) -> float | None:
     if not text.strip():
         return None
-    if re.fullmatch(r"[0-9]{1,3}([.,][0-9]+)?", text.strip()):
-        if (number := float(text.replace(",", "."))) <= _MOST_PACK_YEARS:
-            return number
+    number = text.strip().replace(",", ".")
+    if re.fullmatch(r"[0-9]{1,3}(\.[0-9]+)?", number) and float(number) <= _MOST_PACK_YEARS:
+        return float(number)
     raise UserError(f"Pack-years are a number from 0 to {_MOST_PACK_YEARS}.")
 
 

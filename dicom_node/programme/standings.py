@@ -25,7 +25,7 @@ def catch_up(site: Site, most_batches: int = 2**31) -> bool:
 
 def _derive(history: History) -> Iterator[dict[str, Any]]:
     reports = [_parsed(row.findings) for row in history.exams]
-    exams = list(map(_exam, history.exams, reports))
+    exams = list(map(_exam, history.exams, reports, strict=True))
     recalls, outcomes = course.recalls(exams, history.entries), course.outcomes(exams, history.entries)
     by_exam = {recall.exam.id: recall for recall in recalls}
     for row, findings, exam in zip(history.exams, reports, exams, strict=True):
@@ -81,7 +81,7 @@ def _reading(automatic: Findings | None, signed: Findings | None) -> dict[str, A
     return {
         "shift": (after > before) - (after < before),
         "found": len(found),
-        "rejected": sum(one.tracking_uid in found for one in signed.rejected),
+        "rejected": len(found.intersection(signed.decisions.reject)),
         "added": sum(one.added for one in signed.nodules),
-        "accepted": sum(not one.added and one.tracking_uid not in found for one in signed.nodules),
+        "accepted": len(signed.decisions.accept),
     }

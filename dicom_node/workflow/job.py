@@ -4,6 +4,8 @@ from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
 
+from pydicom import Dataset
+
 from dicom_node.assemble.exam import Exam
 from dicom_node.assemble.identity import text
 from dicom_node.assemble.study import StudyImages
@@ -24,6 +26,8 @@ from inference.refusal import NotAChestCT, Refusal
 from storage import clock, leases, rejections, studies
 from storage.leases import CRASH_STRIKES, MOST_STRIKES, Lease, LeaseLost
 from storage.lifecycle import ExamEvent
+from storage.patients import PatientId
+from storage.programme import entries
 from storage.spool import signature, stored_at
 from storage.tables.states import RevisionKind
 
@@ -111,7 +115,10 @@ class Job:
         reader = PriorReader(self.site, self.pipeline, self.cache, self.study)
         if (priors := reader.gather(lease, current)) is None:
             return
-        findings, exam = self.pipeline.findings(current, priors), current.exam
+        family_history = entries.family_history(self.site.database, PatientId(self.study.patient_id, self.study.issuer))
+        findings, exam = self.pipeline.findings(current, priors, family_history), current.exam
+        with leases.holding(self.site.database, lease) as (session, _):
+            entries.note_scanner(session, self.study.id, _scanner(exam.header))
         analysed = [current, *(Analysed(one.exam, one.analysis) for one in priors.earlier)]
         if (
             priors.status == "unavailable"
@@ -155,3 +162,9 @@ class Job:
         if series != self.study.series:
             with leases.holding(self.site.database, lease) as (_, study):
                 study.series = series
+
+
+def _scanner(header: Dataset) -> str:
+    """Two machines of one model differ in their station name, or else in their serial number."""
+    unit = text(header, "StationName") or text(header, "DeviceSerialNumber")
+    return " ".join(f"{text(header, 'Manufacturer')} {text(header, 'ManufacturerModelName')} {unit}".split())[:200]

@@ -105,7 +105,7 @@ class Pipeline:
                 reason = str(refusal)
         return Priors(earlier, "rejected" if reason else "none", reason)
 
-    def findings(self, current: Analysed, priors: Priors) -> Findings:
+    def findings(self, current: Analysed, priors: Priors, family_history: bool | None = None) -> Findings:
         exam, limitations = current.exam, (*current.analysis.limitations, *current.exam.caveats)
         analysis = current.analysis.model_copy(update={"limitations": limitations})
         known = [Prior(e.registration, e.analysis, e.exam.day, e.reported) for e in priors.earlier if e.exam.day]
@@ -115,7 +115,8 @@ class Pipeline:
             comparison = Comparison(priors.status, analysis.nodules, doubtful=analysis.doubtful)
         context = (self.context, None) if self.context else context_of(exam.header)
         thickness_mm = exam.chest.volume.thickness_mm
-        circumstances = Circumstances(exam.day or date.today(), thickness_mm, patient(exam.header), *context)
+        person = patient(exam.header).model_copy(update={"family_history": family_history})
+        circumstances = Circumstances(exam.day or date.today(), thickness_mm, person, *context)
         findings = assess_exam(analysis, replace(comparison, reason=priors.reason), circumstances)
         risk = None
         if self.risk and findings.lung_rads and not findings.limitations:  # it was trained on whole screens

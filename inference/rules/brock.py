@@ -70,6 +70,7 @@ def probability_range(nodule: Nodule, count: int, patient: Patient, *, emphysema
                 upper_lobe=nodule.lobe == "upper",
                 count=count,
                 spiculated=nodule.spiculated,
+                family_history=bool(patient.family_history),
                 emphysema=emphysema,
             )
         )
@@ -84,8 +85,10 @@ def assumptions(patient: Patient, count: int, *, follow_up: bool, emphysema: boo
         "age unknown, so {} to {}".format(*_SCREENING_AGES) if patient.age_years is None else f"age {patient.age_years}"
     )
     sex = {"F": "female", "M": "male", None: "sex unknown, so either"}[patient.sex]
-    read = "; emphysema, confirmed by a radiologist" if emphysema else " and no emphysema"
-    text = f"Brock inputs: {age}; {sex}; assumed no family history of lung cancer{read}."
+    family = {True: "a", False: "no", None: "assumed no"}[patient.family_history]
+    unread = " and no emphysema" if patient.family_history is None else "; assumed no emphysema"
+    read = "; emphysema, confirmed by a radiologist" if emphysema else unread
+    text = f"Brock inputs: {age}; {sex}; {family} family history of lung cancer{read}."
     if count > _MANY_NODULES:
         text += f" It falls with the number of nodules, and may be far too low with {count}."
     if follow_up:

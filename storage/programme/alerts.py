@@ -34,7 +34,7 @@ class Causes:
             is_news = Standing.backfilled_on.is_(None) | (Standing.due >= Standing.backfilled_on)
             return is_last & (Standing.due < self.today - timedelta(self.grace_days)) & is_news
         very_suspicious = is_last & (Standing.rank >= self.very_suspicious_from) & Standing.category.is_not(None)
-        very_suspicious &= Standing.backfilled_on.is_(None)
+        very_suspicious &= Standing.backfilled_on.is_(None) & (Standing.due.is_not(None) | ~Standing.cancer)
         return very_suspicious & Standing.is_signed if self.only_signed else very_suspicious
 
 
@@ -63,7 +63,9 @@ def raise_new(database: Database, causes: Causes) -> None:
             take_turn(session)
             for exam in session.scalars(unknown.where(Standing.study_id.in_(exams))).all():
                 due_at = None if _was_sent_for_a_copy(session, exam, kind) else 0.0
-                session.add(Alert(study_id=exam, kind=kind, key=str(uuid.uuid4()), due_at=due_at, raised_on=causes.today))
+                session.add(
+                    Alert(study_id=exam, kind=kind, key=str(uuid.uuid4()), due_at=due_at, raised_on=causes.today)
+                )
 
 
 def claim(database: Database, causes: Causes) -> Claimed | None:
@@ -78,7 +80,9 @@ def claim(database: Database, causes: Causes) -> Claimed | None:
             standing = session.scalar(select(Standing).filter_by(study_id=alert.study_id).where(causes.of(alert.kind)))
             if standing:
                 alert.tries, alert.due_at = alert.tries + 1, clock.now() + _CLAIM_SECONDS
-                return Claimed(alert.key, alert.kind, alert.study_id, standing.category, standing.is_signed, alert.tries)
+                return Claimed(
+                    alert.key, alert.kind, alert.study_id, standing.category, standing.is_signed, alert.tries
+                )
             session.execute(delete(Alert).where(Alert.id == alert.id))
     return None
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from sqlalchemy import delete, select
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from storage import history, patients
@@ -79,8 +79,9 @@ def everyone(database: Database) -> Sequence[AnyRow]:
 
 
 def note_scanner(session: Session, study_id: int, name: str) -> None:
-    session.execute(delete(Scanner).where(Scanner.study_id == study_id))
-    session.add(Scanner(study_id=study_id, name=name))
+    scanner = session.scalar(select(Scanner).filter_by(study_id=study_id)) or Scanner(study_id=study_id)
+    scanner.name = name
+    session.add(scanner)
 
 
 def _alias_of(session: Session, exam: int) -> Alias:

@@ -35,7 +35,9 @@ def recall(database: Database, due_by: date | None, words: Sequence[str], skip: 
     """
     page: Select[Any] = select(Standing.study_id).where(_IS_LAST)
     if words:
-        matches = select(Study.id).where(*(Study.search_text.contains(one.casefold(), autoescape=True) for one in words))
+        matches = select(Study.id).where(
+            *(Study.search_text.contains(one.casefold(), autoescape=True) for one in words)
+        )
         theirs = matches.with_only_columns(Alias.patient).select_from(Study).join(Alias, OF_ALIAS)
         page = page.where(Standing.patient.in_(theirs) | (Standing.patient.is_(None) & Standing.study_id.in_(matches)))
     else:

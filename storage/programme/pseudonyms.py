@@ -43,7 +43,9 @@ def participants(database: Database, assign: Callable[[Sequence[Participant]], N
                 found[patient].name = found[patient].name or name
                 found[patient].splits.add(split)
         assign(list(found.values()))
-        unnamed = select(Alias.patient, Alias.id).join(Study, OF_ALIAS).outerjoin(Pseudonym).where(Pseudonym.id.is_(None))
+        unnamed = (
+            select(Alias.patient, Alias.id).join(Study, OF_ALIAS).outerjoin(Pseudonym).where(Pseudonym.id.is_(None))
+        )
         for patient, alias in session.execute(unnamed.distinct().order_by(Alias.id)).all():
             if (participant := found.get(patient)) and len(participant.splits) == 1:
                 name, (split,) = f"p{secrets.token_hex(6)}", participant.splits

@@ -88,6 +88,8 @@ def _optional(**types: Any) -> list[sa.Column[Any]]:
 def _trigger(name: str, event: str, statements: str) -> None:
     action = f"BEGIN {statements} END"
     if op.get_bind().dialect.name == "postgresql":
-        op.execute(f"CREATE FUNCTION {name}() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN {statements} RETURN NULL; END$$")
+        op.execute(
+            f"CREATE FUNCTION {name}() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN {statements} RETURN NULL; END$$"
+        )
         action = f"EXECUTE FUNCTION {name}()"
     op.execute(f"CREATE TRIGGER {name} AFTER {event} FOR EACH ROW {action}")
