@@ -10,6 +10,10 @@ from dicom_node.errors import UserError
 _MOST_TITLE_LINES = 50
 
 
+class NoHeader(UserError):
+    """No row has the required columns."""
+
+
 @dataclass(frozen=True)
 class Line:
     number: int
@@ -34,10 +38,12 @@ def read_sheet(
         raise UserError(f'{what} is not UTF-8. Save it as "CSV UTF-8".') from error
     try:
         start, delimiter, titles = _header(lines, what, name_of, required)
-        reader = csv.reader(lines[start + 1 :], delimiter=delimiter, skipinitialspace=True, strict=False)
+        reader = csv.reader([*lines[start + 1 :], "\n"], delimiter=delimiter, skipinitialspace=True)
         rows = [(start + 1 + reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
     except csv.Error as error:
-        raise UserError(f"{what} cannot be read as a CSV: {error}. Is a quotation mark left open?") from error
+        raise UserError(f"{what} has a cell that is too long. Is a quotation mark left open?") from error
+    if rows[-1][1]:  # the empty line that was added has gone into a cell
+        raise UserError(f"{what} has a quotation mark that is never closed.")
     names, found = list(map(name_of, titles)), []
     if twice := next((name for name in known if names.count(name) > 1), None):
         raise UserError(f"{what} has two columns named {twice}.")
@@ -64,7 +70,7 @@ def _header(
             titles = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
             if sum(map(bool, titles)) > 1 and set(map(name_of, titles)).issuperset(required):
                 return at, delimiter, titles
-    raise UserError(f"{what} has no header row with the columns {', '.join(required)}.")
+    raise NoHeader(f"{what} has no header row with the columns {', '.join(required)}.")
 
 
 def _inert(value: object) -> object:

@@ -44,7 +44,7 @@ class Exam:
 
 @dataclass
 class Recall:
-    """What an exam calls for. A diagnostic CT that answers a screen carries the screen's category on."""
+    """What an exam calls for. A diagnostic CT that answers a screen carries its category on, for its rank."""
 
     exam: Exam
     category: str
@@ -144,7 +144,7 @@ def _after_exam(current: Recall | None, exam: Exam) -> Recall | None:
         return following
     if current is None or (exam.is_clear and not current.is_answered_on(exam.day)):
         return None
-    following = Recall(exam, current.category)
+    following = Recall(exam, current.category if exam.is_clear else max(current.category, "0", key=RANKS.index))
     is_routine = exam.is_clear and current.advice == _ANNUAL[0]
     following.call_for(_ANNUAL if is_routine else _NEXT_STEP, exam.day)
     return following

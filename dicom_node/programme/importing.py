@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import date
 from functools import partial
@@ -13,10 +14,11 @@ from dicom_node.programme.dates import Order, order_of, read_day
 from dicom_node.programme.entries import VALUES, checked
 from dicom_node.programme.matching import Register
 from dicom_node.site import Site
-from dicom_node.spreadsheets import Line, Sheet, read_sheet
+from dicom_node.spreadsheets import Line, NoHeader, Sheet, read_sheet
 from storage.patients import PatientId
 from storage.programme import entries
 from storage.programme.entries import Addition
+from storage.programme.standings import make_way
 from storage.tables.programme import Entry, EntryKind
 
 MOST_BYTES, MOST_ROWS = 5_000_000, 20_000
@@ -25,7 +27,6 @@ _ROWS_AT_ONCE = 100  # so that no image waits long for the database
 
 # Each column's titles, in lower case and without spaces, signs or what is in brackets.
 _TITLES = {
-    "patient ID": r"(patient|pat|pt)(id|identifier|number|no)?|id|mrn|medicalrecord(number|no)|hospital(number|no)",
     "issuer": r"issuer(ofpatientid)?|assigningauthority",
     "birth date": r"(patients?)?(birthdate|dateofbirth|dob|birthday|born)",
     "date": r"date|daterecorded",
@@ -39,8 +40,15 @@ _TITLES = {
     "diagnosis date": r"((lung)?cancer)?(diagnosis|diagnosed|dx|outcome|cancer)(date|on)|date(of)?(diagnosis|dx)",
     "note": r"notes?|comments?|remarks?",
 }
+# Beside a surer title, "ID" is a row's number and "Patient" a name.
+_ID_TITLES = (
+    r"(patient|pat|pt)(id|identifier|number|no)|(patient)?mrn|(medicalrecord|hospital)(number|no)",
+    r"id",
+    r"patient",
+)
+_ID = "patient ID"
 _DATES = ("birth date", "date", "biopsy date", "diagnosis date")
-_YES, _NO = r"y|yes|true|1|10|x|positive", r"n|no|false|0|00|none|negative"
+_YES, _NO = r"y|yes|true|1|x|positive", r"n|no|false|0|none|negative"
 _LUNG_CANCER = (
     r"(primary)?lung(cancer|ca|carcinoma|adenocarcinoma)|n?sclc|(non)?smallcell(lung)?(cancer|carcinoma)?"
     r"|adenocarcinoma|squamous(cell)?(carcinoma)?|carcinoid|malignant|cancer"
@@ -108,7 +116,7 @@ def import_sheet(site: Site, content: bytes, author: str, actor: str) -> Outcome
     """Raises UserError if the file as a whole cannot be used."""
     sheet = _read(content)
     outcome = Outcome(
-        len(sheet.lines), [title for name, title in sheet.titles.items() if name not in _TITLES and title.strip()]
+        len(sheet.lines), [title for name, title in sheet.titles.items() if name[0] == "?" and title.strip()]
     )
     orders = {name: order_of(sheet.titles.get(name, ""), _date_cells(sheet)) for name in _DATES}
     register, rows = Register(entries.everyone(site.database)), []
@@ -122,6 +130,7 @@ def import_sheet(site: Site, content: bytes, author: str, actor: str) -> Outcome
     try:
         for batch in batched(sound, _ROWS_AT_ONCE, strict=False):
             outcome.entries += entries.add_all(site.database, batch)
+            make_way()
     finally:
         site.database.note(None, f"Imported a spreadsheet, with {outcome.entries} new entries.", actor)
     return outcome
@@ -130,7 +139,14 @@ def import_sheet(site: Site, content: bytes, author: str, actor: str) -> Outcome
 def _read(content: bytes) -> Sheet:
     if len(content) > MOST_BYTES:
         raise UserError(TOO_LARGE)
-    sheet = read_sheet(content, "The file", _column, _TITLES, ["patient ID"])
+    for id_titles in _ID_TITLES:
+        with suppress(NoHeader):
+            sheet = read_sheet(
+                content, "The file", partial(_column, _TITLES | {_ID: id_titles}), [_ID, *_TITLES], [_ID]
+            )
+            break
+    else:
+        raise UserError("The file has no header row with a column named Patient ID or MRN, and others beside it.")
     if len(sheet.lines) > MOST_ROWS:
         raise UserError(TOO_LARGE)
     if sheet.titles.keys().isdisjoint({*_WORDS, "pack-years"}):
@@ -142,9 +158,10 @@ def _plain(text: str) -> str:
     return re.sub(r"[\W_]", "", text.casefold())
 
 
-def _column(title: str) -> str:
+def _column(columns: dict[str, str], title: str) -> str:
+    """One that is not known gets a name that starts with `?`."""
     plain = _plain(re.sub(r"\([^()]*\)|\[[^][]*\]|(?i:\b[dmy]+[/.-][dm]+[/.-][dy]+)", "", title[:200]))
-    return next((name for name, titles in _TITLES.items() if re.fullmatch(titles, plain)), f"?{title.strip()}")
+    return next((name for name, titles in columns.items() if re.fullmatch(titles, plain)), f"?{title.strip()}")
 
 
 def _date_cells(sheet: Sheet) -> Iterator[str]:
@@ -159,7 +176,7 @@ def _row(line: Line, orders: dict[str, Order | None], register: Register, author
     def day(column: str) -> date | None:
         return None if _is_blank(cells[column]) else read_day(cells[column], orders[column], column)
 
-    patient, who = register.find(cells["patient ID"], cells["issuer"], day("birth date"))
+    patient, who = register.find(cells[_ID], cells["issuer"], day("birth date"))
     return _Row(line.number, patient, who, list(_entries(cells, day, author)))
 
 
@@ -171,8 +188,9 @@ def _value(column: str, cell: str) -> str:
     kind, words = _WORDS[column]
     if _is_blank(cell):
         return ""
+    word = _plain(re.sub(r"[.,]0+$", "", cell))
     for value, pattern in words.items():
-        if re.fullmatch(pattern, _plain(cell)) and "?" not in cell and cell not in ("10", "-1"):
+        if re.fullmatch(pattern, word) and not re.search(r"^-|[?<>]", cell):  # such a sign changes the meaning
             return value
     wanted = ("yes", "no") if column == "lung cancer" else VALUES[kind]
     raise UserError(f"The cell for {column} is not understood. Write one of: {', '.join(wanted)}.")

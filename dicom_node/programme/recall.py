@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from datetime import date, timedelta
 from typing import Any
 
-from dicom_node.programme.course import RANKS
 from dicom_node.programme.standings import catch_up
 from dicom_node.site import Site
 from dicom_node.spreadsheets import csv_lines
@@ -97,7 +96,7 @@ def _recall(site: Site, standing: Any) -> Record:
         status = "due" if standing.due <= date.today() else "scheduled"
     return {
         "date": _iso(standing.day),
-        "lung_rads": standing.category or RANKS[standing.rank],
+        "lung_rads": standing.category,
         "signed": standing.is_signed,
         "advice": standing.advice if standing.due else None,
         "due": _iso(standing.due),

@@ -20,7 +20,11 @@ _NO_RECALL = {"is_last": False, "rank": 0, "advice": None, "due": None, "closed_
 
 def catch_up(site: Site, most_batches: int = 2**31) -> bool:
     """Call it before reading a standing. True once none is stale."""
-    return not all(standings.refresh(site.database, _derive) for _ in range(most_batches))
+    for _ in range(most_batches):
+        if not standings.refresh(site.database, _derive):
+            return True
+        standings.make_way()
+    return False
 
 
 def _derive(history: History) -> Iterator[dict[str, Any]]:

@@ -1,5 +1,6 @@
 """What people record of a patient, and the scanner of each exam."""
 
+import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
@@ -14,7 +15,9 @@ from storage.patients import PatientId
 from storage.programme.standings import OF_ALIAS, AnyRow, take_turn
 from storage.tables.exams import Alias, Study
 from storage.tables.programme import Entry, EntryKind, Scanner
-from storage.tables.states import SET_APART, StudyState
+from storage.tables.states import SETTLED
+
+_CURRENT_SECONDS = 30 * 86400
 
 
 @dataclass(frozen=True)
@@ -97,25 +100,23 @@ def _family_history(session: Session, patient: int) -> bool | None:
 
 
 def _change(session: Session, alias: Alias, added: Sequence[Entry] = (), removed: Entry | None = None) -> None:
-    before = _family_history(session, alias.patient)
+    bears_on_brock = any(entry and entry.kind == EntryKind.FAMILY_HISTORY for entry in (*added, removed))
+    before = bears_on_brock and _family_history(session, alias.patient)
     for entry in added:
         entry.alias_id = alias.id
         session.add(entry)
     if removed:
         session.delete(removed)
-    if _family_history(session, alias.patient) != before:
+    if bears_on_brock and _family_history(session, alias.patient) != before:
         history.assess_again(session, _current_and_unsigned(session, alias.patient))
 
 
 def _current_and_unsigned(session: Session, patient: int) -> list[Study]:
-    """The latest exam, those under way and those on the worklist. Older reports are left as they were sent."""
-    theirs = select(Study).join(Alias, OF_ALIAS).where(Alias.patient == patient, Study.state.not_in(SET_APART))
-    studies = session.scalars(theirs.order_by(Study.id).with_for_update(of=Study)).all()
-    latest = max((study.day for study in studies if study.day and study.series_uid), default=None)
-    return [
-        study
-        for study in studies
-        if not study.is_signed
-        and history.can_be_assessed(session, study)
-        and (study.day == latest or study.state != StudyState.REPORTED or (study.has_images and not study.backfill))
-    ]
+    """Those under way, on the worklist or of the last month. An import must not put years of exams in the queue."""
+    is_recent = Study.has_images | (Study.arrived_at > time.time() - _CURRENT_SECONDS)
+    may_change = is_recent & ~Study.backfill & Study.category.is_distinct_from("1")  # a 1 has no Brock score
+    theirs = (
+        select(Study).join(Alias, OF_ALIAS).where(Alias.patient == patient, Study.state.not_in(SETTLED) | may_change)
+    )
+    studies = session.scalars(theirs.order_by(Study.id).with_for_update(of=Study))
+    return [study for study in studies if not study.is_signed and history.can_be_assessed(session, study)]

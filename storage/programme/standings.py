@@ -1,5 +1,6 @@
 """Keep each exam's standing derived from its patient's exams and entries. The rules are the caller's."""
 
+import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
@@ -38,8 +39,13 @@ def take_turn(session: Session) -> None:
         session.execute(select(func.pg_advisory_xact_lock(_LOCK)))
 
 
+def make_way() -> None:
+    """Between the transactions of a long job. SQLite's other writers do not queue, but look in now and then."""
+    time.sleep(0.05)
+
+
 def refresh(database: Database, derive: Callable[[History], Iterable[dict[str, Any]]]) -> bool:
-    """One batch. `derive` gives a patient's rows of `Standing`. False if nothing was stale."""
+    """One batch. `derive` gives a patient's rows of `Standing`. True if more may be stale."""
     with database.reading() as session:
         if session.scalar(select(Stale.id).limit(1)) is None:
             return False
@@ -56,7 +62,7 @@ def refresh(database: Database, derive: Callable[[History], Iterable[dict[str, A
             session.connection().execute(insert(Standing), rows)
         # By their numbers: a mark that was committed meanwhile may have a lower one.
         session.execute(delete(Stale).where(Stale.id.in_(mark.id for mark in marks)))
-    return True
+    return len(marks) == _BATCH
 
 
 def _histories(session: Session, patients: Collection[int], exams: Collection[int]) -> list[History]:
