@@ -15,8 +15,9 @@ from dicom_node.cohort.prepare import prepare
 from dicom_node.cohort.table import read_cohort
 from dicom_node.commands.learn import read_dicom
 from dicom_node.errors import UserError
-from dicom_node.programme import entries
+from dicom_node.programme import entries, recall
 from dicom_node.programme.figures import figures
+from inference.findings import Findings
 from inference.models import SHIPPED, load_models
 from inference.risk.model import RiskCard, RiskModel
 from inference.training.corpus import list_scans
@@ -61,6 +62,19 @@ def test_brock_takes_the_family_history_and_a_signed_report_stands(stepped, pacs
     study = stepped.act("reanalyse", chest).study(chest)
     assert (study.review, len(study.reports), study.signed.findings) == ("signed", 3, signed.model_dump_json())
     assert [one.group for one in figures(stepped.site).by_scanner] == ["Acme Go CT2"]
+
+
+def test_a_screen_that_adds_an_issuer_closes_the_entry_of_the_prior_that_it_matched(stepped, pacs, prior_chest, chest):
+    def due():
+        return [one["date"] for one in recall.listed(stepped.site, "open")]
+
+    pacs.route(prior_chest)
+    stepped.run()
+    assert due() == [str(LAST_YEAR)]
+    pacs.route(changed(chest, IssuerOfPatientID="HOSPITAL"))
+    assert (stepped.run().findings(chest)["prior"], due()) == ("compared", [str(TODAY)])
+    stepped.act("dismiss", chest)
+    assert due() == [str(LAST_YEAR)]
 
 
 def test_a_running_node_tells_the_webhook(node):
@@ -142,7 +156,7 @@ def test_a_patient_keeps_one_split_through_every_export(site, tmp_path, monkeypa
     def write_scan(_site, exam, _scans, patient, _days):
         study = stored.get(site.database, exam)
         written[name := f"{patient}+{exam}"] = study.patient_id
-        return name, exporting.Findings.model_validate_json(study.signed.findings)
+        return name, Findings.model_validate_json(study.signed.findings)
 
     numbers = {f"P{at}": signed(f"P{at}") for at in range(20)}
     assert set(export(site, tmp_path / "no images").left_out) == set(numbers.values())

@@ -30,12 +30,17 @@ CLEAN = """Patient ID,Smoking,Pack-years,Family history,Biopsy,Biopsy date,Diagn
 X9,never,,no,,,,,
 """
 AS_SAVED = {
-    "German Excel": "\ufeffsep=;\r\nOur patients;;\r\n;;\r\nPatient-ID;Smoking status;Pack years;FHx;Biopsy result;Date of biopsy;"
-    "Final diagnosis;Dx date;Comments;Name;;\r\n123;Ex-smoker;32,5;Y;Adenocarcinoma;04.03.2025;NSCLC;20.3.25;Müller, in clinic;M;;"
-    "\r\n;;;;\r\n x9 ;Never smoked;-;N;n/a;;none;;;N;;\r\n",
-    "American": "MRN\tSmoker\tPack Yrs\tFamily Hx of lung cancer (Y/N)\tBx\tBx Date\tLung cancer?\tDate of diagnosis\tNotes\r"
-    '123.0\tquit\t32.50\tTRUE\tpositive\t3/4/2025 12:00:00 AM\tyes\t3/20/2025\t"Müller,\nin clinic"\r'
-    "MRN\tSmoker\tPack Yrs\rX9\tnever\t\tFALSE\tpending\t3/5/2025\tno\t3/6/2025\r",
+    "German Excel": (
+        "\ufeffsep=;\r\nOur patients;;\r\n;;\r\nPatient-ID;Smoking status;Pack years;FHx;Biopsy result;Date of biopsy;"
+        "Final diagnosis;Dx date;Comments;Name;;\r\n"
+        "123;Ex-smoker;32,5;Y;Adenocarcinoma;04.03.2025;NSCLC;20.3.25;Müller, in clinic;M;;\r\n;;;;\r\n"
+        " x9 ;Never smoked;-;N;n/a;;none;;;N;;\r\n"
+    ),
+    "American": (
+        "MRN\tSmoker\tPack Yrs\tFamily Hx of lung cancer (Y/N)\tBx\tBx Date\tLung cancer?\tDate of diagnosis\tNotes\r"
+        '123.0\tquit\t32.50\tTRUE\tpositive\t3/4/2025 12:00:00 AM\tyes\t3/20/2025\t"Müller,\nin clinic"\r'
+        "MRN\tSmoker\tPack Yrs\rX9\tnever\t\tFALSE\tpending\t3/5/2025\tno\t3/6/2025\r"
+    ),
     "numbers": 'id,tobacco,packyears,family_history,biopsy,biopsy_date,outcome,outcome_date,note\n"=""00123""",'
     'former,32.5,1.0,malignant,45720,cancer,20-Mar-25,"Müller, in clinic"\n\'X9,never,unknown,0',
 }

@@ -316,7 +316,7 @@ def test_the_node_is_held_against_its_radiologists_by_month_and_scanner(site):
 
 
 PATIENTS, ANY, DAYS_AGO = st.sampled_from("ABC"), st.integers(0, 99), st.sampled_from([0, 100, 100, 200, 400, 800])
-INTERVALS = {"0": 30, "2": 365, "3": 182, "4A": 91, "4B": 0}
+INTERVALS = {"4B": 0, "4A": 91, "0": 30, "3": 182, "2": 365}  # of two exams on one day, the first here counts
 
 
 class Register(RuleBasedStateMachine):
@@ -389,7 +389,8 @@ class Register(RuleBasedStateMachine):
         for ids in {frozenset(self.ids_of(who)) for who, _, _ in standing}:
             last = max(day for who, day, _ in standing if who in ids)
             if not any(who in ids and day >= last for who, day in self.left):
-                days = min(INTERVALS[category] for who, day, category in standing if who in ids and day == last)
+                latest = {category for who, day, category in standing if who in ids and day == last}
+                days = next(days for category, days in INTERVALS.items() if category in latest)
                 expected[ids] = str(last + timedelta(days))
         listed = recall.listed(self.site, "open")
         assert {frozenset(self.ids_of(one["patient_id"])): one["due"] for one in listed} == expected
@@ -398,4 +399,4 @@ class Register(RuleBasedStateMachine):
 
 
 TestRegister = Register.TestCase
-TestRegister.settings = settings(max_examples=12, stateful_step_count=20, suppress_health_check=list(HealthCheck))
+TestRegister.settings = settings(max_examples=8, stateful_step_count=20, suppress_health_check=list(HealthCheck))

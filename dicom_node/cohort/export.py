@@ -25,6 +25,7 @@ from storage.programme import pseudonyms
 from storage.programme.pseudonyms import Participant
 from storage.spool import digest
 from storage.tables.programme import EntryKind, Standing
+from storage.tables.states import SET_APART
 
 _DAY_ZERO = date(2000, 1, 1)  # stands for the day of each patient's first exam
 _PLACE = ("scan", "x", "y", "z", "diameter_mm")
@@ -108,8 +109,10 @@ def _export_patient(site: Site, participant: Participant, folder: Path, made: Ex
 def _write_scan(site: Site, exam: int, scans: Path, patient: str, days: int) -> tuple[str, Findings]:
     """Its name changes with each signature, since `train` caches a scan's labels by its name."""
     study = studies.get(site.database, exam)
-    if study is None or study.signed is None or (revision := study.result) is None:
-        raise UserError("It was signed under other UIDs, or has just been changed. Sign its amendment.")
+    if study is None or study.signed is None or study.state in SET_APART:
+        raise UserError("It has just been withdrawn, dismissed or deleted.")
+    if (revision := study.result) is None:
+        raise UserError("It was signed under other UIDs. Sign its amendment.")
     try:
         images = exam_at_hand(site, ImageCache(site), study, revision.fingerprint)
     except BadZipFile, OSError:
@@ -144,9 +147,7 @@ def _label(screen: Standing, participant: Participant) -> bool | None:
         return True
     if months_after(screen.day, 12) > date.today():
         return None
-    diagnosed = any(one.kind == EntryKind.DIAGNOSIS and one.day >= screen.day for one in participant.entries)
-    cleared = any(
-        (one.kind, one.value) == (EntryKind.BIOPSY, "benign") and one.day >= screen.day for one in participant.entries
-    )
-    seen_again = participant.standings[-1].day > screen.day
-    return False if screen.category in BENIGN or diagnosed or cleared or seen_again else None
+    since = (entry for entry in participant.entries if entry.day >= screen.day)
+    is_settled = any(one.kind == EntryKind.DIAGNOSIS or one.value == "benign" for one in since)
+    was_seen_again = participant.standings[-1].day > screen.day
+    return False if screen.category in BENIGN or is_settled or was_seen_again else None

@@ -40,6 +40,7 @@ class Exam:
     provisional: bool = False
     is_clear: bool = True  # of one that is no screen: it shows nothing that would be category 3 or more
     had_prior: bool = False
+    compared_on: date | None = None  # by a screen with the same ID and chest, whose issuer is not linked to this one
 
 
 @dataclass
@@ -95,6 +96,8 @@ def recalls(exams: Sequence[Exam], entries: Sequence[Entry]) -> list[Recall]:
             current.closed_on, current.closed_by = event.day, CANCER
         elif current:
             _apply(current, event)
+    if made and made[-1].closed_on is None and made[-1].exam.compared_on:
+        made[-1].closed_on, made[-1].closed_by = made[-1].exam.compared_on, FOLLOWED_UP
     return made
 
 
@@ -110,7 +113,8 @@ def outcomes(exams: Sequence[Exam], entries: Sequence[Entry]) -> dict[int, Outco
         adhered = window_end = None
         if months := ADHERENCE_MONTHS.get(screen.category or ""):
             window_end = months_after(screen.day, months)
-            rescreens = [] if screen.category in FINAL else [exam.day for exam in exams if exam.day > screen.day]
+            later = [day for exam in exams for day in (exam.day, exam.compared_on) if day and day > screen.day]
+            rescreens = [] if screen.category in FINAL else later
             if any(screen.day <= day <= window_end for day in (*work_ups, *rescreens)):
                 adhered = True
             elif not any(screen.day <= day <= window_end for day in excuses):

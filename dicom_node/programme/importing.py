@@ -101,7 +101,7 @@ class Outcome:
     @property
     def summary(self) -> str:
         taken = self.rows - len(self.refused)
-        return f"Imported {taken} of {self.rows} row(s), with {self.entries} new entries."
+        return f"Imported {taken} of {self.rows} row(s). New entries: {self.entries}."
 
 
 @dataclass(frozen=True)
@@ -132,7 +132,7 @@ def import_sheet(site: Site, content: bytes, author: str, actor: str) -> Outcome
             outcome.entries += entries.add_all(site.database, batch)
             make_way()
     finally:
-        site.database.note(None, f"Imported a spreadsheet, with {outcome.entries} new entries.", actor)
+        site.database.note(None, f"Imported a spreadsheet. New entries: {outcome.entries}.", actor)
     return outcome
 
 

@@ -93,7 +93,7 @@ def _recall(site: Site, standing: Any) -> Record:
     elif standing.due <= _overdue_by(site):
         status = "overdue"
     else:
-        status = "due" if standing.due <= date.today() else "scheduled"
+        status = "due" if standing.due <= date.today() else "upcoming"
     return {
         "date": _iso(standing.day),
         "lung_rads": standing.category,

@@ -73,7 +73,8 @@ def _exam(row: AnyRow, findings: Findings | None) -> course.Exam:
     if findings is None:
         return course.Exam(row.id, day, row.category, row.provisional, is_clear=False)
     is_clear = findings.lung_rads is None and urgency(findings) < 2 * CATEGORIES.index("3")
-    return course.Exam(row.id, day, findings.lung_rads, findings.provisional, is_clear, findings.prior == "compared")
+    had_prior = findings.prior == "compared"
+    return course.Exam(row.id, day, findings.lung_rads, findings.provisional, is_clear, had_prior, row.compared_on)
 
 
 def _reading(automatic: Findings | None, signed: Findings | None) -> dict[str, Any]:

@@ -6,13 +6,13 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from sqlalchemy import Row, delete, func, insert, select
+from sqlalchemy import Row, ScalarSelect, delete, func, insert, select
 from sqlalchemy.orm import Session, aliased
 
 from storage.database import Database
-from storage.tables.exams import Alias, Revision, SignedRecord, Study
+from storage.tables.exams import Alias, Retrieval, Revision, SignedRecord, Study
 from storage.tables.programme import Entry, Scanner, Stale, Standing
-from storage.tables.states import SET_APART, StudyState
+from storage.tables.states import SET_APART, RetrievalState, StudyState
 
 AnyRow = Row[*tuple[Any, ...]]
 OF_ALIAS = (Alias.patient_id == Study.patient_id) & (Alias.issuer == Study.issuer)
@@ -65,6 +65,15 @@ def refresh(database: Database, derive: Callable[[History], Iterable[dict[str, A
     return len(marks) == _BATCH
 
 
+def _compared_on() -> ScalarSelect[Any]:
+    """The day of the first screen that has the exam's ID under another issuer, or none, and took it as a prior."""
+    later = aliased(Study)
+    is_namesake = (later.patient_id == Study.patient_id) & (later.issuer != Study.issuer)
+    took_it = (Retrieval.study_uid == Study.study_uid) & (Retrieval.state == RetrievalState.FETCHED)
+    query = select(func.min(later.day)).join(Retrieval, Retrieval.study_id == later.id)
+    return query.where(is_namesake, took_it, later.day > Study.day, later.category.is_not(None)).scalar_subquery()
+
+
 def _histories(session: Session, patients: Collection[int], exams: Collection[int]) -> list[History]:
     signed, as_signed = aliased(SignedRecord), aliased(Revision)
     latest = select(Revision.findings).where(Revision.study_id == Study.id).order_by(Revision.number.desc()).limit(1)
@@ -81,6 +90,7 @@ def _histories(session: Session, patients: Collection[int], exams: Collection[in
             signed.id.is_not(None).label("is_signed"),
             func.coalesce(signed.findings, latest.scalar_subquery()).label("findings"),
             as_signed.automatic,
+            _compared_on().label("compared_on"),
         )
         .select_from(Study)
         .outerjoin(Alias, OF_ALIAS)

@@ -10,6 +10,7 @@ from functools import cache
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from io import BytesIO, StringIO
 from itertools import count
+from unittest.mock import patch
 
 from dicom_node.admin import users
 from dicom_node.cli import main
@@ -94,7 +95,11 @@ def train_small(export, model):
     """
     out, work = export.with_name(model), export.with_name("work")
     data = (export,) if model == "detector" else (export / "cohort.csv", "--model", model, "--label", "outcomes")
-    assert main(list(map(str, ("train", *data, *_TINY[model], "--out", out, "--work", work)))) == 0
+    with (  # a detector searches each scan once for hard negatives, not six times, and is calibrated on one
+        patch("inference.training.detection.DetectionTask.reviews", ()),
+        patch("dicom_node.commands.learn._MOST_CALIBRATION_SCANS", 1),
+    ):
+        assert main(list(map(str, ("train", *data, *_TINY[model], "--out", out, "--work", work)))) == 0
     return out
 
 

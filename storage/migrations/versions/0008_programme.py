@@ -12,7 +12,7 @@ down_revision = "0007"
 _WATCHED = {
     "studies": (
         "patient_id, issuer, day, state, review, category, provisional, series_uid, backfill",
-        "SELECT {row}.id, (SELECT id FROM aliases WHERE patient_id = {row}.patient_id AND issuer = {row}.issuer)",
+        "SELECT {row}.id, NULL UNION ALL SELECT NULL, id FROM aliases WHERE patient_id = {row}.patient_id",
     ),
     "aliases": (
         "patient, patient_id, issuer",
