@@ -51,6 +51,7 @@ def test_the_first_release_opens_whole(stored_as, url, tmp_path):
         assert backup.restore(site.database, site.spool, folder) == len(RELEASED["exams"])
 
     (_, *before), (under_way, *now) = RELEASED["exams"], exams.search(site)
+    before[-1] = before[-1] | {"follow_up": None}  # the patient's next exam has followed it up
     assert [exam | {"arrived": ""} for exam in now] == [
         exam | {"arrived": "", "provisional": exam["id"] == 4, "review": "unsigned"} for exam in before
     ]

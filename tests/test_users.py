@@ -165,6 +165,9 @@ OPEN_TO = {
     **{f"POST /exams/1/{name}": {C, A} for name in ("link", "unlink")},
     **{f"POST /exams/1/{name}": {A} for name in ("delete", "purge")},
     "POST /exams/1/unheard-of": set(),
+    **{f"GET /programme/{page}": {R, C, A} for page in ("", "exams/1", "figures", "figures/measures.svg")},
+    **{f"POST /programme/exams/1/{path}": {R, C, A} for path in ("entries", "entries/1/remove")},
+    **{f"{method} /programme/import": {C, A} for method in ("GET", "POST")},
     "GET /system": {A},
     "POST /peers/9/echo": {A},
 }

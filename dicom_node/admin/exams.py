@@ -1,17 +1,17 @@
 """Where is my result? Exams as plain records, for pages, JSON and CSV."""
 
-import csv
 from collections.abc import Iterator
-from datetime import date, datetime, timedelta
-from io import StringIO
+from datetime import date, datetime
 from typing import Any
 
 from pydantic import ValidationError
 
 from dicom_node.errors import UserError
+from dicom_node.programme.recall import with_follow_up
 from dicom_node.results import wording
 from dicom_node.site import Site
-from inference.findings import BENIGN, Finding, Findings
+from dicom_node.spreadsheets import csv_lines
+from inference.findings import Finding, Findings
 from storage import clock, listing, patients, studies
 from storage.patients import PatientId
 from storage.tables.exams import Delivery, Study
@@ -20,7 +20,6 @@ from storage.tables.states import DeliveryState, RetrievalState, ReviewState, St
 
 Record = dict[str, Any]
 FILTERS = (listing.ATTENTION, *StudyState)
-_FOLLOW_UP_DAYS = {"0": 30, "1": 365, "2": 365, "3": 182, "4A": 91, "4B": 0, "4X": 0}
 _AMEND = "Later knowledge asks for an amendment. The signed report stands until a radiologist signs that."
 _COLUMNS = (
     "id",
@@ -39,7 +38,7 @@ _COLUMNS = (
 def search(site: Site, words: str = "", state: str = "", *, before: int | None = None, most: int = 50) -> list[Record]:
     """Newest first."""
     split = words.replace("\0", " ").replace("^", " ").replace(",", " ").split()[:8]
-    return [_summary(row) for row in listing.search(site.database, split, state, before, most)]
+    return with_follow_up(site, [_summary(row) for row in listing.search(site.database, split, state, before, most)])
 
 
 def worklist(site: Site, most: int) -> list[Record]:
@@ -58,7 +57,7 @@ def details(site: Site, exam: int) -> Record:
         raise UserError(f"There is no exam {exam}.")
     _, *linked = patients.aliases_of(site.database, PatientId(study.patient_id, study.issuer))
     findings, result = _standing_findings(study), study.result
-    return _summary(row) | {
+    return with_follow_up(site, [_summary(row)])[0] | {
         "study_uid": study.study_uid,
         "issuer": study.issuer,
         "sender": study.sender,
@@ -88,10 +87,10 @@ def audit_trail(site: Site, most: int) -> list[Record]:
 
 
 def as_csv(site: Site, words: str = "", state: str = "") -> Iterator[str]:
-    yield _lines([_COLUMNS])
+    yield csv_lines([_COLUMNS])
     before = None
     while records := search(site, words, state, before=before, most=2000):
-        yield _lines([[_inert(record[column]) for column in _COLUMNS] for record in records])
+        yield csv_lines([[record[column] for column in _COLUMNS] for record in records])
         before = records[-1]["id"]
 
 
@@ -161,9 +160,6 @@ def _priors(study: Study, compared: tuple[date, ...]) -> list[Record]:
 
 
 def _summary(study: Any) -> Record:
-    unsettled = study.provisional and study.category in BENIGN  # it must not wait a year unread
-    due = _FOLLOW_UP_DAYS.get("0" if unsettled else study.category or "")
-    follow_up = study.day + timedelta(due) if study.day and due is not None and study.day.year < date.max.year else None
     undelivered = "not until signed" if study.deliver and study.review == ReviewState.DUE else "held back"
     to_amend = study.review == ReviewState.AMENDMENT and study.state == StudyState.REPORTED
     return {
@@ -178,7 +174,6 @@ def _summary(study: Any) -> Record:
         "refused": study.state == StudyState.REPORTED and study.series_uid is None,
         "lung_rads": study.category,
         "provisional": study.provisional,
-        "follow_up": follow_up and follow_up.isoformat(),
         "review": study.review,
         "delivery": study.delivery or (undelivered if study.revision else None),
         "reason": study.reason or study.why or study.search_reason or (_AMEND if to_amend else None),
@@ -191,14 +186,3 @@ def _event(event: Event) -> Record:
 
 def _time(seconds: float) -> str:
     return datetime.fromtimestamp(seconds).astimezone().isoformat(" ", "seconds")
-
-
-def _inert(value: object) -> object:
-    """A spreadsheet runs a cell that starts like a formula."""
-    return f"'{value}" if isinstance(value, str) and value.lstrip()[:1] in tuple("=+-@") else value
-
-
-def _lines(rows: list[Any]) -> str:
-    text = StringIO()
-    csv.writer(text, quoting=csv.QUOTE_ALL).writerows(rows)
-    return text.getvalue()

@@ -10,6 +10,7 @@ from dicom_node.dimse.retrieve_scu import DimseArchive
 from dicom_node.dimse.store_scu import deliver
 from dicom_node.logs import log
 from dicom_node.priors.fetch import fetch_priors
+from dicom_node.programme.alerts import keep_up
 from dicom_node.runtime.timers import Timers
 from dicom_node.runtime.worker import Worker
 from dicom_node.site import Site
@@ -40,6 +41,7 @@ class Scheduler:
         self.timers.every(_TICK_SECONDS, self._tick)
         self.timers.every(leases.LEASE_SECONDS / 5, self._renew)
         self.timers.every(60, lambda: delete_old_images(site.database, site.spool, site.settings.retention.image_days))
+        self.timers.every(2, lambda: keep_up(site))
         self.timers.start()
 
     def stop(self) -> None:

@@ -32,7 +32,7 @@ def file_signed(site: Site, pipeline: Pipeline, revision: Revision) -> None:
         return
     findings, cache, exam = Findings.model_validate_json(revision.findings), ImageCache(site), None
     if revision.tries <= _MOST_TRIES_WITH_IMAGES:
-        exam = next((one for one in _at_hand(site, cache, study) if _was_signed(one, study, revision)), None)
+        exam = exam_at_hand(site, cache, study, revision.fingerprint)
     if exam:
         reader = PriorReader(site, replace(pipeline, store=StoredAnalyses(site.database, study.id)), cache, study)
         report, remark = Report(findings, exam.header, exam, list(_priors(reader, findings))), None
@@ -47,6 +47,11 @@ def file_signed(site: Site, pipeline: Pipeline, revision: Revision) -> None:
         shutil.rmtree(site.spool.results(folder), ignore_errors=True)
 
 
+def exam_at_hand(site: Site, cache: ImageCache, study: Study, fingerprint: str | None) -> Exam | None:
+    """With those very voxels, from its images or else from its kept lungs."""
+    return next((exam for exam in _at_hand(site, cache, study) if _has_voxels(exam, study, fingerprint)), None)
+
+
 def _at_hand(site: Site, cache: ImageCache, study: Study) -> Iterator[Exam]:
     if paths := site.spool.images("routed", study.key):
         images = cache.images(study.study_uid, paths, [study.chosen_series])
@@ -57,10 +62,10 @@ def _at_hand(site: Site, cache: ImageCache, study: Study) -> Iterator[Exam]:
         yield kept
 
 
-def _was_signed(exam: Exam, study: Study, revision: Revision) -> bool:
-    if revision.fingerprint is None:  # release 0.1.0 recorded none
+def _has_voxels(exam: Exam, study: Study, fingerprint: str | None) -> bool:
+    if fingerprint is None:  # release 0.1.0 recorded none
         return study.fingerprint is None and study.series_uid == text(exam.header, "SeriesInstanceUID")
-    return exam.chest.fingerprint == revision.fingerprint
+    return exam.chest.fingerprint == fingerprint
 
 
 def _priors(reader: PriorReader, findings: Findings) -> Iterator[Exam]:

@@ -11,7 +11,8 @@ FOLDS = 5
 
 
 def fold_of(patient: str) -> int:
-    return crc32(patient.encode()) % FOLDS
+    """What follows a `+` in a name tells one patient's scans apart."""
+    return crc32(patient.partition("+")[0].encode()) % FOLDS
 
 
 def judges[Member](members: Sequence[Member], patient: str) -> list[Member]:
