@@ -1,0 +1,108 @@
+"""All the sections together."""
+
+from typing import Any, Self
+
+from pydantic import model_validator
+from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
+
+from dicom_node.settings.dimse import Archive, Destination, Pacs, Peer, Sender
+from dicom_node.settings.hl7 import Hl7, Hl7Destination
+from dicom_node.settings.sections import (
+    Analysis,
+    Cluster,
+    Console,
+    Node,
+    Oidc,
+    Priors,
+    Programme,
+    Retention,
+    Review,
+    Tls,
+)
+from dicom_node.settings.web import Dicomweb, Fhir, FhirDestination, WebArchive, WebDestination
+
+AnyDestination = Destination | WebDestination | Hl7Destination | FhirDestination
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="LDCT_", env_nested_delimiter="__", env_ignore_empty=True, frozen=True)
+
+    node: Node
+    pacs: Pacs | None = None
+    senders: tuple[Sender, ...] = ()
+    archives: tuple[Archive, ...] = ()
+    destinations: tuple[Destination, ...] = ()
+    hl7: Hl7 = Hl7()
+    fhir: Fhir = Fhir()
+    dicomweb: Dicomweb = Dicomweb()
+    analysis: Analysis = Analysis()
+    priors: Priors = Priors()
+    review: Review = Review()
+    programme: Programme = Programme()
+    retention: Retention = Retention()
+    tls: Tls | None = None
+    console: Console = Console()
+    oidc: Oidc | None = None
+    cluster: Cluster = Cluster()
+
+    @classmethod
+    def settings_customise_sources(  # type: ignore[override]
+        cls,
+        _: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        **__: Any,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        return env_settings, init_settings
+
+    @property
+    def all_archives(self) -> dict[str, Archive | WebArchive]:
+        return {peer.name: peer for peer in (self.pacs, *self.archives, *self.dicomweb.archives) if peer}
+
+    @property
+    def all_destinations(self) -> dict[str, Destination | WebDestination]:
+        """Those that take DICOM objects."""
+        return {peer.name: peer for peer in (self.pacs, *self.destinations, *self.dicomweb.destinations) if peer}
+
+    @property
+    def every_destination(self) -> dict[str, AnyDestination]:
+        """With those that take a report as a message."""
+        return {**self.all_destinations, **{peer.name: peer for peer in self._message_destinations}}
+
+    @property
+    def _message_destinations(self) -> tuple[Hl7Destination | FhirDestination, ...]:
+        return *self.hl7.destinations, *self.fhir.destinations
+
+    @property
+    def recipients(self) -> list[str]:
+        """The destinations that a new result goes to."""
+        return [] if self.node.shadow else list(self.every_destination)
+
+    @property
+    def all_peers(self) -> list[Peer]:
+        """Those that speak DIMSE."""
+        return [peer for peer in (self.pacs, *self.archives, *self.destinations) if peer]
+
+    @property
+    def own_issuer(self) -> str:
+        """Whose patient IDs they are, where images name no issuer. Empty if the site has not said."""
+        return self.hl7.issuer or next((archive.issuer for archive in self.all_archives.values()), "")
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not self.all_peers and not self.senders:
+            raise ValueError("nobody may send images: add [pacs] or [[senders]]")
+        web = self.dicomweb
+        for kind, peers in (
+            ("archives", (*self.archives, *web.archives)),
+            ("destinations", (*self.destinations, *web.destinations, *self._message_destinations)),
+        ):
+            names = [peer.name for peer in peers] + ([self.pacs.name] if self.pacs else [])
+            if twice := next((name for name in names if names.count(name) > 1), None):
+                raise ValueError(f"{kind}: the AE title or name {twice} is given twice, counting [pacs]")
+        others = (self.hl7, *self._message_destinations, *web.archives, *web.destinations)
+        if self.tls is None and any(peer.tls for peer in (*self.all_peers, *others)):
+            raise ValueError("a peer has tls = true, but there is no [tls] section")
+        if self.cluster.broker_url and not self.node.database_url:
+            raise ValueError("cluster.broker_url needs node.database_url, since machines cannot share SQLite")
+        return self
