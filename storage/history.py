@@ -7,7 +7,7 @@ from datetime import date
 from sqlalchemy import ColumnElement, select
 from sqlalchemy.orm import Session
 
-from storage import patients, searches
+from storage import owed, patients, searches
 from storage.database import Database, record
 from storage.lifecycle import ExamEvent, advance_exam, exam_allows
 from storage.patients import PatientId
@@ -91,7 +91,8 @@ def studies_of(session: Session, whom: Collection[PatientId], *, lock: bool = Tr
 
 
 def exam_changed(session: Session, study: Study) -> None:
-    """The patient's exams after it are assessed again."""
+    """Its destinations are brought up to date, and the patient's exams after it are assessed again."""
+    owed.review(session, study)
     whom = patients.aliases(session, PatientId(study.patient_id, study.issuer))
     later = [other for other in studies_of(session, whom) if other.day and study.day and other.day > study.day]
     changed = Retrieval.study_uid == study.study_uid

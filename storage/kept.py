@@ -3,9 +3,8 @@
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
-from storage import rejections
+from storage import orders, rejections
 from storage.database import Database
-from storage.leases import locked
 from storage.spool import Spool, digest
 from storage.tables.exams import KeptExam, Study
 
@@ -25,10 +24,11 @@ def lacks(session: Session, spool: Spool, study: Study) -> bool:
     return study.fingerprint is not None and not _basis_of(session, spool, study.key).startswith(study.fingerprint)
 
 
-def add(database: Database, spool: Spool, study_id: int, exam: KeptExam, content: bytes) -> None:
-    """Unless the study that brought it has been deleted meanwhile, or its images rejected."""
+def add(database: Database, spool: Spool, asker: int, exam: KeptExam, content: bytes) -> None:
+    """Unless the study or order that brought it has been deleted meanwhile, or its images rejected."""
     with database.writing() as session:
-        if locked(session, study_id) and rejections.rejected_in(session, exam.study_uid).isdisjoint(exam.instances):
+        is_wanted = orders.exists(session, asker)
+        if is_wanted and rejections.rejected_in(session, exam.study_uid).isdisjoint(exam.instances):
             spool.store_history(exam.key, content)
             session.execute(delete(KeptExam).where(KeptExam.key == exam.key))
             session.add(exam)

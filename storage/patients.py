@@ -64,13 +64,18 @@ def merge(session: Session, who: PatientId, other: PatientId) -> None:
 
 
 def unmerge(session: Session, who: PatientId, other: PatientId) -> bool:
-    """Undo the merge by which `other` came to `who`. What was merged with `other` before stays with it."""
+    """Undo the merge by which `other` came to `who`. What was merged with `other` before stays with it.
+
+    So does the same ID with its issuer added or dropped.
+    """
     one, two = find(session, who), find(session, other)
     if one is None or two is None or one is two or one.patient != two.patient:
         return False
     members = _of_patient(session, one.patient)
     merges = list(session.scalars(select(Merge).where(Merge.alias_id.in_(alias.id for alias in members))))
-    for undone in (merge for merge in merges if two.id in (merge.alias_id, merge.other_id)):
+    ids = {alias.id: PatientId(alias.patient_id, alias.issuer) for alias in members}
+    forms = {two.id, *(at for at, known in ids.items() if other.may_be(known) and not who.may_be(known))}
+    for undone in (merge for merge in merges if (merge.alias_id in forms) != (merge.other_id in forms)):
         parted = _reached(two.id, [merge for merge in merges if merge is not undone])
         if one.id not in parted:
             session.delete(undone)

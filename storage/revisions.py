@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from sqlalchemy import or_, select
 from sqlalchemy.orm import Session, selectinload
 
-from storage import history
+from storage import history, owed
 from storage.database import Database, record
 from storage.lifecycle import (
     DeliveryEvent,
@@ -19,7 +19,7 @@ from storage.lifecycle import (
 )
 from storage.patients import PatientId
 from storage.tables.exams import Delivery, Revision, SignedRecord, Study
-from storage.tables.states import ReviewState, StudyState
+from storage.tables.states import Errand, ReviewState, StudyState
 
 
 def of_study(database: Database, study_uid: str) -> list[Revision]:
@@ -40,6 +40,7 @@ def settle(session: Session, study: Study, event: ExamEvent, reason: str | None)
         for delivery in study.result.deliveries:  # cancelled while the exam was dismissed or withdrawn
             if delivery_allows(delivery, DeliveryEvent.REVIVED):
                 advance_delivery(delivery, DeliveryEvent.REVIVED)
+    owed.review(session, study)
 
 
 def add(
@@ -113,8 +114,10 @@ def withdraw(session: Session, study: Study, reason: str) -> None:
 
 
 def cancel_deliveries(study: Study) -> None:
+    """Of its results. What takes an earlier result back goes on."""
     for delivery in (delivery for revision in study.reports for delivery in revision.deliveries):
-        if delivery_allows(delivery, DeliveryEvent.SUPERSEDED):
+        is_result = owed.errand_of(delivery.destination)[1] == Errand.RESULT
+        if is_result and delivery_allows(delivery, DeliveryEvent.SUPERSEDED):
             advance_delivery(delivery, DeliveryEvent.SUPERSEDED)
 
 

@@ -2,14 +2,14 @@
 
 import time
 from collections.abc import Collection
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from datetime import date
 from typing import Self
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session, selectinload
 
-from storage import history, patients, searches
+from storage import history, patients, registry, searches
 from storage.database import Database, record
 from storage.leases import locked
 from storage.lifecycle import ExamEvent, advance_exam
@@ -57,6 +57,12 @@ def get(database: Database, study_id: int) -> Study | None:
     )
     with database.reading() as session:
         return session.scalar(select(Study).where(Study.id == study_id).options(*parts))
+
+
+def as_imaged(database: Database, study: Study) -> Subject:
+    """With the name in its images, where the patient administration has given another."""
+    with database.reading() as session:
+        return replace(Subject.of(study), patient_name=registry.imaged_name(session, study))
 
 
 def with_uid(database: Database, study_uid: str) -> list[Study]:
@@ -148,8 +154,6 @@ def _arrived(session: Session, key: str, subject: Subject, sender: str) -> Study
     if study is None:
         study = Study(key=key, arrived_at=time.time(), search_due_at=0.0, issuer=subject.issuer)
         _describe(session, study, subject, sender)
-        session.add(study)
-        session.flush()
         record(session, study.id, "Images are arriving.", sender or "node")
     return study
 
@@ -162,5 +166,7 @@ def _describe(session: Session, study: Study, subject: Subject, sender: str) -> 
             patients.merge(session, subject.who, PatientId(subject.patient_id, study.issuer))
     for name, value in asdict(subject).items():
         setattr(study, name, value)
-    study.search_text = f"{subject.patient_id} {subject.patient_name} {subject.accession}".casefold()
     study.sender = sender or study.sender or ""
+    session.add(study)
+    session.flush()
+    registry.describe(session, study, subject.patient_name)

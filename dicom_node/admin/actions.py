@@ -1,14 +1,19 @@
 """What an admin can do, by the names that the command line and the console share. Each is audited."""
 
 from collections.abc import Collection
+from contextlib import suppress
 from functools import partial
 
 from dicom_node.errors import UserError
 from dicom_node.site import Site
-from storage import interventions
+from storage import admissions, interventions, owed
+from storage.admissions import Transaction
+from storage.errors import NotAllowed
 from storage.interventions import Intervention
 from storage.patients import PatientId
-from storage.spool import Area
+from storage.spool import Area, Spool
+from storage.tables.exams import Study
+from storage.tables.states import SET_APART, DeliveryState
 lazy from dicom_node.workflow.corrections import first_subject
 
 _AREAS: tuple[Area, ...] = ("routed", "priors")
@@ -17,10 +22,10 @@ _LONGEST_ID = 64
 
 def act(site: Site, action: str, exam: int, actor: str, value: str = "", issuer: str = "") -> str:
     """`value` is the series, prior or patient ID that the action needs. Raises UserError or NotAllowed."""
-    value, destinations = value.strip(), site.settings.all_destinations
+    value, destinations = value.strip(), site.settings.every_destination
     other = PatientId(value, issuer.strip())
     known: dict[str, Intervention] = {
-        "retry": interventions.retry,
+        "retry": _retry,
         "reanalyse": interventions.reanalyse,
         "resend": partial(
             interventions.resend, destinations=destinations, only_signed=not site.settings.review.send_preliminary
@@ -30,10 +35,10 @@ def act(site: Site, action: str, exam: int, actor: str, value: str = "", issuer:
         "exclude-prior": partial(interventions.choose_prior, name=value, use=False),
         "auto-prior": partial(interventions.choose_prior, name=value, use=None),
         "link": partial(interventions.link, other=other),
-        "unlink": partial(interventions.unlink, other=other),
+        "unlink": partial(_unlink, other=other),
         "dismiss": interventions.dismiss,
         "reinstate": interventions.reinstate,
-        "delete": partial(interventions.remove, spool=site.spool),
+        "delete": partial(_remove, spool=site.spool),
     }
     if action not in known:
         raise UserError("There is no such action.")
@@ -63,6 +68,32 @@ def purge(site: Site, patient_id: str, issuer: str | None, actor: str) -> str:
         return [key for key, subject in subjects if subject and subject.who in whom]
 
     return f"Purged {interventions.purge(site.database, site.spool, patient_id, issuer, folders_of, actor)} exam(s)."
+
+
+def _retry(session: Transaction, study: Study) -> str:
+    """With its corrections and rejection notes, which are all that a withdrawn exam has to retry."""
+    if not (names := owed.restart(study)):
+        return interventions.retry(session, study)
+    outcome = f"Trying again: delivery to {'; '.join(names)}."
+    if study.state not in SET_APART:
+        with suppress(NotAllowed):
+            outcome += f" {interventions.retry(session, study)}"
+    return outcome
+
+
+def _unlink(session: Transaction, study: Study, other: PatientId) -> str:
+    outcome = interventions.unlink(session, study, other)
+    admissions.describe_again(session, [PatientId(study.patient_id, study.issuer), other])
+    return outcome
+
+
+def _remove(session: Transaction, study: Study, spool: Spool) -> str:
+    for delivery in owed.unfinished(study):
+        if delivery.state == DeliveryState.PENDING:
+            raise NotAllowed(
+                f"Exam {study.id} is still to be delivered to {delivery.destination}. Delete it after that."
+            )
+    return interventions.remove(session, study, spool)
 
 
 def _is_plain(text: str) -> bool:

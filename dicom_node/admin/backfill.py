@@ -5,13 +5,12 @@ import time
 from collections.abc import Iterator
 from datetime import date, timedelta
 
+from dicom_node import peers
 from dicom_node.assemble.descriptions import names_chest, words
 from dicom_node.assemble.identity import day, is_uid, text
-from dicom_node.dimse.find_scu import querying
-from dicom_node.dimse.retrieve_scu import DimseArchive
 from dicom_node.errors import PeerError
 from dicom_node.priors.search import ct_series
-from dicom_node.settings import Archive
+from dicom_node.settings import Archive, WebArchive
 from dicom_node.site import Site
 from dicom_node.workflow.corrections import first_subject
 from storage import studies
@@ -23,7 +22,7 @@ _MOST_AT_ONCE = 4
 
 
 def backfill(
-    site: Site, archive: Archive, first: date, last: date, per_hour: float, *, deliver: bool
+    site: Site, archive: Archive | WebArchive, first: date, last: date, per_hour: float, *, deliver: bool
 ) -> Iterator[tuple[date, str | None]]:
     """Gives each exam's date and its fault, if any. Exams that the node has are passed over, so a run resumes."""
     next_at = time.monotonic()
@@ -33,7 +32,7 @@ def backfill(
                 time.sleep(0.2)
             next_at = time.monotonic() + 3600 / per_hour
             try:
-                DimseArchive(site, archive).retrieve(series)
+                peers.source(site, archive).retrieve(series)
             except PeerError as error:
                 yield when, str(error)
             else:
@@ -41,11 +40,11 @@ def backfill(
                 yield when, None
 
 
-def _chest_exams(site: Site, archive: Archive, when: date) -> list[tuple[str, Retrieval]]:
+def _chest_exams(site: Site, archive: Archive | WebArchive, when: date) -> list[tuple[str, Retrieval]]:
     """Patient IDs and series. Descriptions choose: fetching every CT to see its pixels would burden the archive."""
     only, found = site.settings.analysis.only, []
     keys = ("StudyInstanceUID", "StudyDescription", "PatientID")
-    with querying(site.settings, archive, _QUERY_SECONDS) as queries:
+    with peers.querying(site, archive, _QUERY_SECONDS) as queries:
         for answer in queries.find("STUDY", keys, StudyDate=f"{when:%Y%m%d}"):
             study_uid = text(answer, "StudyInstanceUID")
             if day(answer, "StudyDate") != when or not is_uid(study_uid) or _is_known(site, study_uid):

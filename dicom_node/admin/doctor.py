@@ -14,11 +14,14 @@ from dicom_node.dimse.retrieve_scu import RETRIEVE_CLASSES, probe_move
 from dicom_node.dimse.scu import accepts, associate, echo
 from dicom_node.dimse.syntaxes import RESULT_CLASSES
 from dicom_node.errors import PeerError, UserError
-from dicom_node.settings import Archive, Destination, Settings
+from dicom_node.settings import Archive, Destination, Hl7Destination, Settings, WebPeer
 from dicom_node.site import Site
 from inference.refusal import Refusal
 from storage import locks
 from storage.spool import Spool
+lazy from dicom_node.dicomweb import qido
+lazy from dicom_node.fhir import client as fhir
+lazy from dicom_node.hl7 import sender as hl7
 lazy from dicom_node.workflow.pipeline import Pipeline
 
 _SECONDS = 15
@@ -37,7 +40,9 @@ def examine(settings: Settings) -> Iterator[Check]:
         yield _run("database", partial(_database, settings))
     if settings.tls:
         yield _run("certificate", partial(tls.check_own, settings.tls))
-    yield _run("port", partial(_port, settings))
+    yield _run("port", partial(_port, settings, "node", settings.node.bind, settings.node.port))
+    if port := settings.hl7.port:
+        yield _run("HL7 port", partial(_port, settings, "hl7", settings.hl7.bind or settings.node.bind, port))
     yield _run("models", partial(_models, settings))
     for peer in settings.all_peers:
         yield (reached := _run(f"{peer.ae_title} C-ECHO", partial(echo, settings, peer)))
@@ -46,6 +51,21 @@ def examine(settings: Settings) -> Iterator[Check]:
             yield _run(f"{peer.ae_title} C-{peer.retrieve.upper()}", partial(_retrieve, settings, peer))
         if reached.ok and isinstance(peer, Destination):
             yield _run(f"{peer.ae_title} results", partial(_results, settings, peer))
+            if peer.rejection_notes:
+                yield _run(f"{peer.ae_title} rejection notes", partial(_notes, settings, peer))
+    yield from interfaces(settings)
+
+
+def interfaces(settings: Settings) -> Iterator[Check]:
+    """Of the peers that speak DICOMweb, HL7 or FHIR."""
+    for archive in settings.dicomweb.archives:
+        yield _run(f"{archive.name} priors", partial(_qido, settings, archive))
+    for store in settings.dicomweb.destinations:
+        yield _run(f"{store.name} results", partial(_qido, settings, store))
+    for receiver in settings.hl7.destinations:
+        yield _run(f"{receiver.name} results", partial(_mllp, settings, receiver))
+    for server in settings.fhir.destinations:
+        yield _run(f"{server.name} results", partial(fhir.probe, settings, server))
 
 
 def _run(name: str, check: Callable[[], str | None]) -> Check:
@@ -73,17 +93,16 @@ def _database(settings: Settings) -> str:
     return Site.open(settings).database.engine.dialect.name
 
 
-def _port(settings: Settings) -> str:
-    node = settings.node
+def _port(settings: Settings, section: str, bind: str, port: int) -> str:
     try:
-        socket.create_server((node.bind, node.port)).close()
+        socket.create_server((bind, port)).close()
     except OSError as error:
-        if locks.is_in_use(node.data_dir):
-            return f"the node is running on port {node.port}"
+        if locks.is_in_use(settings.node.data_dir):
+            return f"the node is running on port {port}"
         raise UserError(
-            f"{node.bind}:{node.port} cannot be opened: {error.strerror}. Change node.port or node.bind."
+            f"{bind}:{port} cannot be opened: {error.strerror}. Change {section}.port or {section}.bind."
         ) from error
-    return f"{node.port} is free; the node is not running"
+    return f"{port} is free; the node is not running"
 
 
 def _models(settings: Settings) -> str:
@@ -92,7 +111,7 @@ def _models(settings: Settings) -> str:
     return f"version {models.version}, on {models.device}"
 
 
-def _find(settings: Settings, archive: Archive) -> None:
+def _find(settings: Settings, archive: Archive | Destination) -> None:
     with querying(settings, archive, _SECONDS) as asked:
         asked.find("STUDY", ("StudyInstanceUID",), PatientID="LDCT-NODE-DOCTOR")
 
@@ -117,3 +136,22 @@ def _results(settings: Settings, destination: Destination) -> str:
             f"{name} refuses {', '.join(refused)}. Allow that in {name}, or change `results` in this node's file."
         )
     return f"accepts {', '.join(destination.results)}"
+
+
+def _notes(settings: Settings, destination: Destination) -> str:
+    with associate(settings, destination, [uid.KeyObjectSelectionDocumentStorage], _SECONDS):
+        pass
+    _find(settings, destination)
+    return "accepts them and answers queries; the first note will show whether it acts on them"
+
+
+def _qido(settings: Settings, peer: WebPeer) -> str:
+    with qido.querying(settings, peer, _SECONDS) as asked:
+        asked.find("STUDY", ("StudyInstanceUID",), PatientID="LDCT-NODE-DOCTOR")
+    return "answers queries"
+
+
+def _mllp(settings: Settings, destination: Hl7Destination) -> str:
+    """HL7 has no message that is sure to change nothing."""
+    with hl7.connected(settings, destination):
+        return "takes a connection; the first result will prove its ACK"

@@ -1,7 +1,5 @@
 """The node as SCP: C-ECHO, C-STORE and the answers to storage commitment."""
 
-import ipaddress
-import socket
 import time
 from contextlib import suppress
 from functools import partial
@@ -20,7 +18,7 @@ from dicom_node.dimse.store_scp import store, take
 from dicom_node.dimse.syntaxes import DECODABLE, MAX_PDU_BYTES, PLAIN
 from dicom_node.errors import UserError
 from dicom_node.logs import log
-from dicom_node.settings import Sender
+from dicom_node.network import is_from
 from dicom_node.site import Site
 from storage import deliveries
 from storage.database import DatabaseError
@@ -72,12 +70,12 @@ def _negotiate(event: Event, site: Site, recorded: list[float]) -> None:
     assert request is not None
     calling, called, address = request.calling_ae_title, request.called_ae_title, association.requestor.address
     named = [peer for peer in (*settings.senders, *settings.all_peers) if peer.ae_title == calling]
-    tied = [peer for peer in named if peer.address]
+    tied = [peer.address for peer in named if peer.address]
     if called != settings.node.ae_title:
         refusal = _CALLED_UNKNOWN, f"it called {called!r}, and this node is {settings.node.ae_title!r}"
     elif not named:
         refusal = _CALLING_UNKNOWN, "that title is not in the configuration; add it under [[senders]]"
-    elif tied and not any(_connects_from(peer, address) for peer in tied):
+    elif tied and not any(is_from(allowed, address) for allowed in tied):
         refusal = _CALLING_UNKNOWN, "that title is tied to another address"
     else:
         association.acceptor.supported_contexts = _contexts(request.presentation_context_definition_list)
@@ -107,16 +105,6 @@ def _note_refused_syntaxes(event: Event, site: Site, recorded: dict[str, float])
         recorded[what] = time.monotonic()
         with suppress(DatabaseError):
             site.database.note(None, f"{what} If an exam is missing, have it sent in another transfer syntax.")
-
-
-def _connects_from(peer: Sender, address: str) -> bool:
-    try:
-        return ipaddress.ip_address(address) in ipaddress.ip_network(peer.address or "", strict=False)
-    except ValueError:
-        try:
-            return address in {found[4][0] for found in socket.getaddrinfo(peer.address, None)}
-        except OSError:
-            return False
 
 
 def _contexts(proposed: list[PresentationContext]) -> list[PresentationContext]:

@@ -116,11 +116,8 @@ def _why_not(settings: Settings, peer: Peer, association: Association, secure: s
         with socket.create_connection((peer.host, peer.port), 2) as connection:
             if secure:
                 secure.wrap_socket(connection, server_hostname=peer.host).close()
-    except ssl.SSLCertVerificationError as error:
-        advice = "Renew it there, or add it to tls.trusted here"
-        return f"The certificate of {where} is not accepted: {error.verify_message}. {advice}."
     except ssl.SSLError as error:
-        return f"TLS with {where} failed ({error.reason}). Check that it uses TLS, and trusts this node's certificate."
+        return tls.why_not(where, error)
     except OSError as error:
         advice = "Check host and port in this node's file, and the firewall"
         return f"{where} cannot be reached ({error.strerror or 'timed out'}). {advice}."

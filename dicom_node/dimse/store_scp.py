@@ -87,9 +87,16 @@ def _identify(stream: BytesIO, syntax: uid.UID) -> tuple[str, str, str, bytes]:
             stop_when=lambda tag, _vr, _length: int(tag) > _LAST_TAG,
             specific_tags=[*_TAGS],
         )
-        raw = [bytes(getattr(header.get_item(tag), "value", None) or b"").strip(b" \0") for tag in _TAGS]
+        return identifiers(header)
+    except _Malformed:
+        raise
     except Exception as error:  # pydicom raises many types
         raise _Malformed("The object is not valid DICOM") from error
+
+
+def identifiers(header: Dataset) -> tuple[str, str, str, bytes]:
+    """The instance, study and series UIDs and the patient, from a header whose elements are not decoded yet."""
+    raw = [bytes(getattr(header.get_item(tag), "value", None) or b"").strip(b" \0") for tag in _TAGS]
     instance, study, series = uids = [value.decode("latin-1") for value in raw[: len(_UIDS)]]
     for keyword, value in zip(_UIDS, uids, strict=True):
         if not is_uid(value):

@@ -1,6 +1,7 @@
 """Send one revision to one destination, over one association."""
 
 from collections.abc import Collection
+from dataclasses import dataclass
 from pathlib import Path
 
 from pydicom import Dataset, dcmread, uid
@@ -8,13 +9,14 @@ from pynetdicom import evt
 from pynetdicom.association import Association
 from pynetdicom.sop_class import StorageCommitmentPushModel, StorageCommitmentPushModelInstance
 
+from dicom_node.delivery.faults import Refused, TurnedAway
+from dicom_node.delivery.objects import series_of, to_send, uids_of
 from dicom_node.dimse.find_scu import querying
 from dicom_node.dimse.scp import take_commitment
 from dicom_node.dimse.scu import accepts, associate, status_of
 from dicom_node.dimse.status import Status, kind_of
-from dicom_node.dimse.syntaxes import RESULT_CLASSES
 from dicom_node.errors import PeerError
-from dicom_node.settings import Destination
+from dicom_node.settings import Destination, Settings
 from dicom_node.site import Site
 from storage import deliveries
 from storage.deliveries import ClaimedDelivery
@@ -22,23 +24,13 @@ from storage.lifecycle import DeliveryEvent
 
 _SECONDS, _SECONDS_AN_OBJECT = 60, 5
 _REQUEST_COMMITMENT = 1
-_UIDS = ["SOPClassUID", "SOPInstanceUID", "StudyInstanceUID", "SeriesInstanceUID"]
 
 
-def deliver(site: Site, name: str, claimed: ClaimedDelivery) -> None:
-    database, destination = site.database, site.settings.all_destinations.get(name)
-    if destination is None:
-        return deliveries.finish(database, claimed, DeliveryEvent.GIVEN_UP, "That destination is no longer configured.")
-    folder = site.spool.results(claimed.folder)
-    files = {
-        path: sop_class
-        for kind, sop_class in RESULT_CLASSES.items()
-        if kind in destination.results
-        for path in sorted(folder.glob(f"{kind}-*.dcm"))
-    }
+def deliver(site: Site, destination: Destination, claimed: ClaimedDelivery) -> None:
+    database, name = site.database, destination.ae_title
+    files = {path: uids_of(path).SOPClassUID for path in to_send(site, destination, claimed)}
     if not files:
-        event = DeliveryEvent.STORED if folder.is_dir() else DeliveryEvent.GIVEN_UP
-        return deliveries.finish(database, claimed, event, "There is no result of the kinds that it takes.")
+        return None
     if claimed.uncommitted and len(_held(site, destination, files)) == len(files):
         claimed.sent[:] = [path.name for path in files]
         return deliveries.finish(
@@ -95,7 +87,7 @@ def _store(
         status: int = Status.CLASS_NOT_SUPPORTED
         if accepts(association, sop_class):
             status = status_of(association.send_c_store(dcmread(path)), destination, "C-STORE")
-        if kind_of(status) in ("success", "warning") or status == Status.DUPLICATE_INSTANCE:
+        if _is_stored(status):
             claimed.sent.append(path.name)
         else:
             failed[path] = status
@@ -104,23 +96,40 @@ def _store(
 
 def _held(site: Site, destination: Destination, paths: Collection[Path]) -> list[Path]:
     """Those that the destination lists, if it answers queries."""
-    headers = {path: dcmread(path, specific_tags=_UIDS) for path in paths}
-    series = {(header.StudyInstanceUID, header.SeriesInstanceUID) for header in headers.values()}
-    if not series:
-        return []
+    headers = {path: uids_of(path) for path in paths}
     try:
-        with querying(site.settings, destination, _SECONDS) as queries:
-            listed = {instance for uids in series for instance in queries.instances(*uids)}
+        listed = DimseShelf(site.settings, destination).listed(series_of(headers.values())) if headers else set()
     except PeerError:
         return []
     return [path for path, header in headers.items() if header.SOPInstanceUID in listed]
+
+
+@dataclass(frozen=True)
+class DimseShelf:
+    settings: Settings
+    destination: Destination
+
+    def listed(self, series: Collection[tuple[str, str]]) -> set[str]:
+        with querying(self.settings, self.destination, _SECONDS) as queries:
+            return {instance for uids in series for instance in queries.instances(*uids)}
+
+    def store_note(self, note: Dataset) -> None:
+        with associate(self.settings, self.destination, [note.SOPClassUID], _SECONDS) as association:
+            status = status_of(association.send_c_store(note), self.destination, "C-STORE")
+        if not _is_stored(status):
+            said = f"{self.destination.ae_title} answered C-STORE of the rejection note with status 0x{status:04X}."
+            raise (TurnedAway if kind_of(status) == "busy" else Refused)(said)
+
+
+def _is_stored(status: int) -> bool:
+    return kind_of(status) in ("success", "warning") or status == Status.DUPLICATE_INSTANCE
 
 
 def _ask_commitment(association: Association, transaction: str, paths: list[Path]) -> None:
     request = Dataset()
     request.TransactionUID, request.ReferencedSOPSequence = transaction, []
     for path in paths:
-        header, item = dcmread(path, specific_tags=_UIDS), Dataset()
+        header, item = uids_of(path), Dataset()
         item.ReferencedSOPClassUID, item.ReferencedSOPInstanceUID = header.SOPClassUID, header.SOPInstanceUID
         request.ReferencedSOPSequence.append(item)
     association.send_n_action(

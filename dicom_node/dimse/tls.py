@@ -20,6 +20,13 @@ def context(tls: Tls, *, server: bool) -> ssl.SSLContext:
     return made
 
 
+def why_not(peer: str, error: ssl.SSLError) -> str:
+    if isinstance(error, ssl.SSLCertVerificationError):
+        advice = "Renew it there, or add it to tls.trusted here"
+        return f"The certificate of {peer} is not accepted: {error.verify_message}. {advice}."
+    return f"TLS with {peer} failed ({error.reason}). Check that it uses TLS, and trusts this node's certificate."
+
+
 def check_own(tls: Tls) -> str:
     context(tls, server=True)
     certificate = x509.load_pem_x509_certificate(tls.certificate.read_bytes())

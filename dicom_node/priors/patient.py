@@ -1,6 +1,8 @@
 """The patient whose priors are sought, under each of their IDs."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import date
 from typing import Self
 
 from dicom_node.assemble.identity import Identity
@@ -16,9 +18,12 @@ class KnownPatient:
 
     @classmethod
     def of(cls, database: Database, study: Study) -> Self:
-        own = Identity(study.patient_id, study.issuer, study.birth_date, Identity.sex_of(study.sex or ""))
         aliases = patients.aliases_of(database, PatientId(study.patient_id, study.issuer))
-        return cls(tuple(replace(own, **alias._asdict()) for alias in aliases))
+        return cls.named(aliases, study.birth_date, study.sex)
+
+    @classmethod
+    def named(cls, aliases: Iterable[PatientId], birth: date | None, sex: str | None) -> Self:
+        return cls(tuple(Identity(*alias, birth, Identity.sex_of(sex or "")) for alias in aliases))
 
     @property
     def aliases(self) -> list[PatientId]:

@@ -15,7 +15,7 @@ from dicom_node.assemble.reconstruction import is_unreadable, multi_energy_grade
 from dicom_node.assemble.stacks import MIN_SLICES
 from dicom_node.errors import PeerError
 from dicom_node.priors.patient import KnownPatient
-from dicom_node.settings import Archive
+from dicom_node.settings import Archive, WebArchive
 from storage.tables.exams import Retrieval
 from storage.tables.states import RetrievalState
 
@@ -54,7 +54,7 @@ class ListedSeries:
     instances: int  # 0 if the archive does not say
 
 
-def earlier_series(queries: Queries, archive: Archive, search: Search) -> list[Retrieval]:
+def earlier_series(queries: Queries, archive: Archive | WebArchive, search: Search) -> list[Retrieval]:
     patient, answers = search.patient, []
     for patient_id in dict.fromkeys(identity.patient_id for identity in patient.identities if identity.searchable):
         found = queries.find("STUDY", _STUDY_KEYS, PatientID=patient_id)
@@ -76,7 +76,7 @@ def earlier_series(queries: Queries, archive: Archive, search: Search) -> list[R
                 state, reason = _unseen(words(answer, "StudyDescription"), series, patient.doubt(other, own_issuer))
             retrievals.append(
                 Retrieval(
-                    archive=archive.ae_title,
+                    archive=archive.name,
                     own_issuer=own_issuer,
                     study_uid=study_uid,
                     series_uid=series.uid,

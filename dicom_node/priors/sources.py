@@ -29,7 +29,7 @@ class OwnHistory:
     name: str = ""
 
     def find(self, search: Search, seconds: float) -> list[Retrieval]:
-        own_issuer = next((archive.issuer for archive in self.site.settings.all_archives.values()), "")
+        own_issuer = self.site.settings.own_issuer
         return [
             Retrieval(
                 archive=self.name,

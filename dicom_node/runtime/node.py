@@ -13,7 +13,8 @@ from dicom_node.runtime.scheduler import Scheduler
 from dicom_node.runtime.worker import Worker
 from dicom_node.settings import Settings
 from dicom_node.site import Site
-from storage import leases, locks
+from storage import leases, locks, messages, orders
+lazy from dicom_node.hl7.listener import Listener
 lazy from dicom_node.runtime.cluster import Dispatcher
 
 _STALLED_SECONDS = 30
@@ -39,8 +40,13 @@ def running(settings: Settings, *, console: bool = True) -> Iterator[Site]:
         for worker in workers:
             stack.callback(worker.stop)
         leases.resume(site.database, alone=not is_cluster)
+        if not is_cluster:
+            messages.resume(site.database)
+            orders.resume(site.database)
         scheduler.rescan()
         stack.callback(stop_listening, listen(site))
+        if settings.hl7.port:
+            stack.callback(Listener(site).stop)
         if console:
             serve_console(
                 site, readiness, lambda: [worker.device if worker.is_up() else "starting" for worker in workers]

@@ -6,15 +6,15 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from dicom_node.dimse.retrieve_scu import DimseArchive
-from dicom_node.dimse.store_scu import deliver
+from dicom_node import peers
 from dicom_node.logs import log
 from dicom_node.priors.fetch import fetch_priors
+from dicom_node.priors.ordered import fetch_for_order
 from dicom_node.runtime.timers import Timers
 from dicom_node.runtime.worker import Worker
 from dicom_node.site import Site
 from dicom_node.workflow.arrivals import Arrivals
-from storage import deliveries, leases, searches
+from storage import deliveries, leases, orders, searches
 from storage.retention import delete_old_images
 
 _TICK_SECONDS = 0.1
@@ -27,6 +27,7 @@ class Scheduler:
         self._arrivals = Arrivals(site)
         self._running: set[tuple[str, Any]] = set()
         self._sending: set[int] = set()
+        self._ordering: set[int] = set()
         self._begun: dict[Worker, int] = {}
         self._wake = threading.Lock()
         self._resting_until = 0.0
@@ -62,6 +63,8 @@ class Scheduler:
         database = self.site.database
         for study_id in searches.claim(database, self._busy("search")):
             self._launch("search", study_id, self._search)
+        if not self._busy("order") and orders.is_search_due(database):  # one at a time: nobody is waiting
+            self._launch("order", None, self._fetch_for_order)
         for name in () if self.site.settings.node.shadow else deliveries.due_destinations(database):
             self._launch("deliver", name, self._deliver)
         if idle := [worker for worker in self.workers if worker not in self._busy("work")]:
@@ -76,11 +79,20 @@ class Scheduler:
             elif early := self._arrivals.take_promising(list(self._begun.values())):
                 self._begun[worker] = early
                 self._launch("work", worker, self._start_early)
+            elif not self._arrivals.noticed and orders.waiting(self.site.database):  # an arriving exam goes first
+                self._launch("work", worker, partial(Worker.work, passing=begun))
 
     def _search(self, study_id: int) -> None:
-        archives = [DimseArchive(self.site, archive) for archive in self.site.settings.all_archives.values()]
-        fetch_priors(self.site, study_id, archives)
+        fetch_priors(self.site, study_id, peers.sources(self.site))
         self._arrivals.note_search(study_id)
+
+    def _fetch_for_order(self, _: None) -> None:
+        if claimed := orders.claim_search(self.site.database):
+            self._ordering.add(claimed.order.id)
+            try:
+                fetch_for_order(self.site, claimed, peers.sources(self.site))
+            finally:
+                self._ordering.discard(claimed.order.id)
 
     def _start_early(self, worker: Worker) -> None:
         try:
@@ -109,12 +121,14 @@ class Scheduler:
         if claimed := deliveries.claim(self.site.database, name):
             self._sending.add(claimed.id)
             try:
-                deliver(self.site, name, claimed)
+                peers.deliver(self.site, name, claimed)
             finally:
                 self._sending.discard(claimed.id)
 
     def _renew(self) -> None:
         if searching := self._busy("search"):
             searches.renew(self.site.database, searching)
+        if ordering := list(self._ordering):
+            orders.renew(self.site.database, ordering)
         if sending := list(self._sending):
             deliveries.renew(self.site.database, sending)

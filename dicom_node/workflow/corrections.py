@@ -12,6 +12,7 @@ from storage import rejections, studies
 from storage.spool import Listing, instance_of, latest_first, stored_at
 from storage.studies import Subject
 from storage.tables.exams import Study
+lazy from dicom_node.results.source import PRODUCT
 
 # IOCM's titles for quality, patient safety and the wrong worklist entry. An expired retention finds no fault with them.
 _MISFILED = ("113037", "113038")
@@ -44,7 +45,8 @@ def take_rejection_notes(site: Site, key: str) -> None:
         titles = [text(title, "CodeValue") for title in items(header, "ConceptNameCodeSequence")]
         if header.SOPClassUID != uid.KeyObjectSelectionDocumentStorage or not set(titles) & set(_REJECTING):
             continue
-        for study in items(header, "CurrentRequestedProcedureEvidenceSequence"):
+        is_own = text(header, "Manufacturer") == PRODUCT  # routed back; it names only the node's results
+        for study in () if is_own else items(header, "CurrentRequestedProcedureEvidenceSequence"):
             series = items(study, "ReferencedSeriesSequence")
             instances = [item for one in series for item in items(one, "ReferencedSOPSequence")]
             rejections.note(
@@ -70,7 +72,7 @@ def keep_corrections(site: Site, study: Study, listing: Listing) -> bool:
         stale += [path for path in versions if path not in fresh]
         replaced += fresh[:-1]
         standing += fresh[-1:]
-    digests, before = {path.name for path in replaced}, Subject.of(study)
+    digests, before = {path.name for path in replaced}, studies.as_imaged(site.database, study)
     if study.signature and (replaced or study.pruned) and first_subject(latest_first(standing)) not in (None, before):
         digests |= {before.digest, *map(instance_of, standing if study.pruned else replaced)}
     if digests:

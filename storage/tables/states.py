@@ -54,3 +54,26 @@ class DeliveryState(StrEnum):
     PARTIAL = "partial"  # the destination refuses some kinds of result
     FAILED = "failed"
     SUPERSEDED = "superseded"
+
+
+class Errand(StrEnum):
+    """What a delivery is for. Each value follows the destination's name, and is too long to be part of an AE title."""
+
+    CORRECTION = ", as a correction"
+    REJECTION_NOTE = ", as a rejection note"
+    RESULT = ""
+
+
+class ReportStatus(StrEnum):
+    PRELIMINARY = "preliminary"
+    FINAL = "final"
+    CORRECTED = "corrected"
+    WITHDRAWN = "withdrawn"
+
+
+class Fate(StrEnum):
+    """Of a message."""
+
+    UNSENT = "unsent"  # or turned away
+    IN_DOUBT = "in-doubt"
+    ACCEPTED = "accepted"

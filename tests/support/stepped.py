@@ -4,23 +4,24 @@ import json
 from contextlib import suppress
 from functools import partial
 
+from dicom_node import peers
 from dicom_node.admin import actions, exams
-from dicom_node.dimse.retrieve_scu import DimseArchive
-from dicom_node.dimse.store_scu import deliver
 from dicom_node.priors.fetch import fetch_priors
+from dicom_node.priors.ordered import fetch_for_order
 from dicom_node.workflow.arrivals import Arrivals
 from dicom_node.workflow.cache import ImageCache
 from dicom_node.workflow.filing import file_signed
 from dicom_node.workflow.job import Job
-from storage import clock, deliveries, leases, searches, signatures, studies
+from dicom_node.workflow.ordered import analyse_ordered
+from storage import clock, deliveries, leases, orders, searches, signatures, studies
 from storage.retention import delete_old_images
 
 
 class SteppedNode:
     def __init__(self, site, pipeline):
         self.site, self.database, self.pipeline = site, site.database, pipeline
-        self.archives = [DimseArchive(site, archive) for archive in site.settings.all_archives.values()]
-        self.deliver, self.cache = partial(deliver, site), ImageCache(site)
+        self.archives = peers.sources(site)
+        self.deliver, self.cache = partial(peers.deliver, site), ImageCache(site)
 
     def queue(self):
         arriving = sorted(self.site.spool.arrivals(), key=lambda arrival: arrival[1])
@@ -32,7 +33,9 @@ class SteppedNode:
         claimed = searches.claim(self.database, [])
         for study_id in claimed:
             fetch_priors(self.site, study_id, self.archives)
-        return bool(claimed)
+        if order := orders.claim_search(self.database):
+            fetch_for_order(self.site, order, self.archives)
+        return bool(claimed or order)
 
     def work(self):
         if unfiled := signatures.claim(self.database):
@@ -41,7 +44,7 @@ class SteppedNode:
         if lease := leases.claim(self.database, "worker"):
             with suppress(leases.LeaseLost):
                 Job(self.site, self.pipeline, self.cache, lease.study_id).run(lease)
-        return lease is not None
+        return lease is not None or analyse_ordered(self.site, self.pipeline)
 
     def send(self):
         due = deliveries.due_destinations(self.database)

@@ -1,0 +1,1 @@
+"""DICOMweb, as a destination and as an archive of priors."""

@@ -1,0 +1,148 @@
+"""What the patient administration says: who a patient is, and that two IDs are one patient's."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from sqlalchemy import select, text
+from sqlalchemy.orm import Session
+
+from storage import history, orders, owed, patients, registry, searches, signatures
+from storage.database import Database, record
+from storage.errors import NotAllowed
+from storage.patients import PatientId
+from storage.registry import Person
+from storage.tables.exams import Alias, Study
+from storage.tables.messages import Receipt, Registration
+from storage.tables.states import RetrievalState
+
+Transaction = Session
+_INBOX_LOCK = 0x1DC8
+_SET_ISSUER = "Set hl7.issuer in the node's file."
+
+
+@contextmanager
+def once(database: Database, digest: str) -> Iterator[Session | None]:
+    """One transaction for one message, and one at a time. None for a message that has had its effect."""
+    with database.writing() as session:
+        if session.get_bind().dialect.name == "postgresql":
+            session.execute(text(f"SELECT pg_advisory_xact_lock({_INBOX_LOCK})"))
+        yield None if session.scalar(select(Receipt.id).filter_by(digest=digest)) else session
+
+
+def note_receipt(session: Session, digest: str) -> None:
+    session.add(Receipt(digest=digest))
+
+
+def _forms(session: Session, who: PatientId, person: Person, own_issuer: str) -> list[PatientId]:
+    """The forms that an ID in a message may have in images, the fullest first. Raises NotAllowed if that is unclear."""
+    bare, known = PatientId(who.patient_id, ""), patients.issuers(session, who.patient_id) - {""}
+    if own_issuer:
+        return [PatientId(who.patient_id, own_issuer), bare] if who.issuer in ("", own_issuer) else [who]
+    if who.issuer and known - {who.issuer}:
+        return [who]
+    if len(known) > 1:
+        raise NotAllowed(f"The ID names no assigning authority, and is known under several. {_SET_ISSUER}")
+    found = list(dict.fromkeys([PatientId(who.patient_id, who.issuer or min(known, default="")), bare]))
+    settled = patients.aliases(session, who)
+    guessed = [study for study in _exams(session, found) if PatientId(study.patient_id, study.issuer) not in settled]
+    if any(_is_unlike(study, person) for study in guessed):
+        raise NotAllowed(f"Images with this ID have another issuer or none, and another name and birth. {_SET_ISSUER}")
+    return found
+
+
+def enrol(session: Session, person: Person, own_issuer: str) -> Alias:
+    return _join(session, _forms(session, person.who, person, own_issuer))[0]
+
+
+def update(session: Session, person: Person, own_issuer: str, event_at: float, actor: str) -> bool:
+    """False for a patient whom the node does not know. What is empty stays, and an older event changes nothing."""
+    whom = _forms(session, person.who, person, own_issuer)
+    if not any(patients.find(session, who) for who in whom):
+        return False
+    _register(session, _join(session, whom), person, event_at)
+    for study in _exams(session, patients.aliases(session, whom[0])):
+        _describe(session, study)
+        record(session, study.id, "The patient's details were updated.", actor)
+    return True
+
+
+def merge(session: Session, person: Person, former: PatientId, own_issuer: str, event_at: float, actor: str) -> None:
+    """`former` becomes that person's ID. Their exams are assessed again, and their results corrected."""
+    retired = _forms(session, former._replace(issuer=former.issuer or person.issuer), person, own_issuer)
+    who = person.who
+    if not (who.issuer or patients.issuers(session, who.patient_id) - {""}):  # one message speaks of one issuer
+        who = who._replace(issuer=retired[0].issuer)
+    whom = _forms(session, who, person, own_issuer)
+    if whom[0].issuer != retired[0].issuer and not patients.find(session, retired[-1]):
+        retired = retired[:1]  # another issuer's ID, which says nothing of images that name none
+    new, old = _join(session, whom), _join(session, retired)
+    is_news = new[0].patient != old[0].patient
+    patients.merge(session, whom[0], retired[0])
+    old = [alias for alias in old if alias not in new]
+    for alias in new:
+        if set(old) & set(registry.successors(session, alias)):  # renamed back
+            _registration(session, alias).successor_id = None
+    for alias in old:
+        if (said := _registration(session, alias)).successor_id != new[0].id:
+            said.successor_id, said.retired_at = new[0].id, time.time()
+    _register(session, new, person, event_at)
+    theirs = _exams(session, patients.aliases(session, whom[0]))
+    for study in theirs:
+        _describe(session, study)
+        owed.review(session, study)
+        record(session, study.id, "The patient was merged with another ID, or given a new one.", actor)
+    if is_news:
+        for study in theirs:
+            study.answered = False  # no archive has been asked for the other ID
+            searches.forget(study, [one for one in study.retrievals if one.state == RetrievalState.REJECTED])
+        history.assess_again(session, theirs)
+        orders.search_again(session, new[0].patient)
+
+
+def describe_again(session: Session, whom: Sequence[PatientId]) -> None:
+    """After an unlinking."""
+    for study in _exams(session, [alias for who in whom for alias in patients.aliases(session, who)]):
+        _describe(session, study)
+        owed.review(session, study)
+
+
+def _join(session: Session, whom: Sequence[PatientId]) -> list[Alias]:
+    """Make the forms of one ID one patient's."""
+    found = [patients.register(session, who) for who in whom]
+    for who in whom[1:]:
+        patients.merge(session, whom[0], who)
+    return found
+
+
+def _exams(session: Session, whom: Sequence[PatientId]) -> list[Study]:
+    return [study for study in history.studies_of(session, whom) if PatientId(study.patient_id, study.issuer) in whom]
+
+
+def _is_unlike(study: Study, person: Person) -> bool:
+    births = {study.birth_date, person.birth_date} - {None}
+    families = {name.partition("^")[0].casefold() for name in (study.patient_name, person.patient_name)} - {""}
+    return len(births) > 1 and len(families) > 1
+
+
+def _registration(session: Session, alias: Alias) -> Registration:
+    if (known := registry.registration(session, alias)) is None:
+        session.add(known := Registration(alias_id=alias.id))
+        session.flush()
+    return known
+
+
+def _register(session: Session, aliases: Sequence[Alias], person: Person, event_at: float) -> None:
+    for said in (_registration(session, alias) for alias in aliases):
+        if event_at >= said.event_at:
+            said.patient_name = person.patient_name or said.patient_name
+            said.birth_date, said.sex = person.birth_date or said.birth_date, person.sex or said.sex
+            said.event_at, said.updated_at = event_at, time.time()
+
+
+def _describe(session: Session, study: Study) -> None:
+    """A new name unseats no signature."""
+    basis = signatures.basis(study, study.fingerprint)
+    registry.describe(session, study)
+    if study.signed and study.signed.basis == basis:
+        study.signed.basis = signatures.basis(study, study.fingerprint)
