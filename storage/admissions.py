@@ -39,12 +39,12 @@ def _forms(session: Session, who: PatientId, person: Person, own_issuer: str) ->
     bare, known = PatientId(who.patient_id, ""), patients.issuers(session, who.patient_id) - {""}
     if own_issuer:
         return [PatientId(who.patient_id, own_issuer), bare] if who.issuer in ("", own_issuer) else [who]
+    settled = patients.aliases(session, who)
     if who.issuer and known - {who.issuer}:
-        return [who]
+        return [who, bare] if bare in settled else [who]
     if len(known) > 1:
         raise NotAllowed(f"The ID names no assigning authority, and is known under several. {_SET_ISSUER}")
     found = list(dict.fromkeys([PatientId(who.patient_id, who.issuer or min(known, default="")), bare]))
-    settled = patients.aliases(session, who)
     guessed = [study for study in _exams(session, found) if PatientId(study.patient_id, study.issuer) not in settled]
     if any(_is_unlike(study, person) for study in guessed):
         raise NotAllowed(f"Images with this ID have another issuer or none, and another name and birth. {_SET_ISSUER}")

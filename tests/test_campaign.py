@@ -6,6 +6,7 @@ import pytest
 
 from benchmarks.faults.damage import damage
 from benchmarks.faults.hospital import FAULTS, Hospital
+from benchmarks.faults.interfaces import MESSAGE_FAULTS, Heard, interfaces, judge
 from benchmarks.faults.kills import kills
 from benchmarks.faults.load import crowd
 from benchmarks.faults.outages import pacs_outages
@@ -19,6 +20,17 @@ def test_the_promise_holds(trial, size, tmp_path, monkeypatch):
     figures = trial(tmp_path, random.Random(0), size)
     assert {fault: figures[fault] for fault in FAULTS} == dict.fromkeys(FAULTS, 0)
     assert figures["exams"] > 0
+
+
+def test_no_message_is_lost_doubled_or_out_of_order(tmp_path):
+    figures, faults = interfaces(tmp_path, random.Random(0), 3), (*FAULTS, *MESSAGE_FAULTS)
+    assert ({fault: figures[fault] for fault in faults}, figures["exams"]) == (dict.fromkeys(faults, 0), 3)
+
+
+def test_the_campaign_sees_a_message_that_is_lost_doubled_or_out_of_order():
+    old, new = Heard(1, "OLD", 1, "2"), Heard(2, "NEW", 1, "2")
+    cases = [old, old, new], [old], [new, new._replace(identity=3)], [new, old, new]
+    assert [list(+judge(heard, ("NEW", "2"))) for heard in cases] == [[], *([fault] for fault in MESSAGE_FAULTS)]
 
 
 def test_the_campaign_sees_a_broken_promise(tmp_path):

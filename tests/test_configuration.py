@@ -63,6 +63,16 @@ def test_a_file_from_notepad_and_the_environment(load, monkeypatch):
         ("[pacs]", "[archives]", "write [[archives]]"),
         ("port = 4242", 'port = 4242\nresults = ["segs"]', "pacs.results[1]: Input should be 'summary', 'sr', 'seg'"),
         ("[pacs]", '[analysis]\naccept = { StationNam = "1" }\n[pacs]', "Did you mean StationName?"),
+        ("[pacs]", "[hl7]\nport = 2575\n[pacs]", "give both port and senders"),
+        ("[pacs]", '[hl7]\nport = 1\nsenders = ["10.0.0.*"]\n[pacs]', "hl7.senders[1]: give an IP address"),
+        ("[pacs]", '[hl7.destinations]\nhost = "a"\n[pacs]', "write [[hl7.destinations]]"),
+        (
+            "[pacs]",
+            '[[fhir.destinations]]\nuri = "a"\n[pacs]',
+            "fhir.destinations[1].uri: unknown key. Did you mean url?",
+        ),
+        ("[pacs]", '[[fhir.destinations]]\nurl = "http://a"\ntoken = "b"\n[pacs]', "starts with https://"),
+        ("[pacs]", '[[dicomweb.archives]]\nurl = "http://a"\nlabel = "PACS"\n[pacs]', "given twice"),
         ("port = 4242", "port = 4242\ntls = true", "no [tls] section"),
     ],
 )
@@ -78,6 +88,8 @@ def test_init_writes_a_file_whose_every_example_is_valid(tmp_path, load):
     assert main(["init", "--config", str(path)]) == 2
     everything = re.sub(r"^# (\[|\w+ = )", r"\1", path.read_text(), flags=re.MULTILINE)
     everything = everything.replace('password = ""', 'password = "no example of one is given"')
+    everything = re.sub(r"^(token|token_file) = .*", "", everything, flags=re.MULTILINE)  # one way to sign in
+    everything = everything.replace('client_secret = ""', 'client_secret = "nor of this"')
     assert load(everything).destinations[0].ae_title == "OTHER"
 
 
@@ -135,5 +147,11 @@ def test_the_configuration_reference_is_current():
 
 def test_the_conformance_statement_lists_what_the_code_negotiates():
     rows = re.findall(r"^\| (.+?) \| `([\d.]+)` \|", (needs.ROOT / "docs/conformance.md").read_text(), re.MULTILINE)
-    services = ("1.2.840.10008.1.1", "1.2.840.10008.1.20.1", Find, *RETRIEVE_CLASSES.values())
+    services = (
+        "1.2.840.10008.1.1",
+        "1.2.840.10008.1.20.1",
+        uid.KeyObjectSelectionDocumentStorage,
+        Find,
+        *RETRIEVE_CLASSES.values(),
+    )
     assert set(rows) == {(uid.UID(u).name, u) for u in (*DECODABLE, *RESULT_CLASSES.values(), *CT_CLASSES, *services)}

@@ -18,6 +18,7 @@ from tests.support import needs
 from tests.support.servers import run
 
 PACKAGES = ("dicom_node", "inference", "storage")
+PROTOCOLS = r"dicom_node\.(dimse|dicomweb|hl7|fhir|peers)|pynetdicom|dicomweb_client|hl7"
 SOURCES = {
     ".".join(path.relative_to(needs.ROOT).with_suffix("").parts): path.read_text()
     for package in PACKAGES
@@ -53,7 +54,7 @@ def test_each_layer_knows_only_its_own():
     assert importers("sqlalchemy", among="dicom_node|inference") == set()
     assert importers("dicom_node|storage|pydicom", among="inference") == set()
     assert importers("dicom_node|inference|torch|pynetdicom", among="storage") == set()
-    assert importers(r"dicom_node\.dimse|pynetdicom", among=r"dicom_node\.(workflow|priors|assemble|results)") == set()
+    assert importers(PROTOCOLS, among=r"dicom_node\.(workflow|priors|assemble|results|delivery)") == set()
     code = "import sys, inference.rules.assessment; print('torch' in sys.modules)"
     assert run(sys.executable, "-c", code).stdout.strip() == "False"
 

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from benchmarks.faults.damage import damage
 from benchmarks.faults.hospital import FAULTS
+from benchmarks.faults.interfaces import MESSAGE_FAULTS, interfaces
 from benchmarks.faults.kills import kills
 from benchmarks.faults.load import crowd, long_series, two_workers
 from benchmarks.faults.outages import cluster_outages, full_disk, pacs_outages
@@ -22,6 +23,7 @@ SIZES = {
     kills: 200,
     pacs_outages: 5,
     cluster_outages: 5,
+    interfaces: 40,
     full_disk: 10,
     crowd: 500,
     damage: 2000,
@@ -43,7 +45,7 @@ def main():
         figures = trial(folder, random.Random(options.seed), options.size or SIZES[trial])
         print(f"{trial.__name__}, in {time.monotonic() - start:.0f} s")
         print(*(f"  {name}: {value}" for name, value in figures.items()), sep="\n", flush=True)
-        if any(figures.get(fault) for fault in FAULTS):
+        if any(figures.get(fault) for fault in (*FAULTS, *MESSAGE_FAULTS)):
             broken = True
             print(f"  The promise was broken. The logs and data are in {folder}.")
         else:

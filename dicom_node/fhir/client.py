@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 
+from dicom_node.delivery.faults import Refused
 from dicom_node.delivery.reports import Send
 from dicom_node.delivery.statement import Statement
 from dicom_node.errors import PeerError
@@ -47,6 +48,8 @@ def _session(settings: Settings, destination: FhirDestination) -> WebSession:
 
 
 def _send(session: WebSession, destination: FhirDestination, statement: Statement) -> None:
+    if "|" in statement.outgoing.message.patient_id:  # some servers split at it even when it is escaped
+        raise Refused("The patient ID holds a |, with which a FHIR server may find somebody else.")
     bundle = transaction(statement, destination)
     answer = session.post(destination.url, json.dumps(bundle).encode(), headers={"Content-Type": _JSON})
     session.check(answer, _SEVERAL if answer.status_code == 412 else "")

@@ -48,8 +48,9 @@ class SteppedNode:
 
     def send(self):
         due = deliveries.due_destinations(self.database)
-        for name in due:
-            self.deliver(name, deliveries.claim(self.database, name))
+        for name in sorted(due):
+            if claimed := deliveries.claim(self.database, name):
+                self.deliver(name, claimed)
         return bool(due)
 
     def run(self):
