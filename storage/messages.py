@@ -75,7 +75,7 @@ def accepted(database: Database, claimed: ClaimedDelivery, outgoing: Outgoing) -
         elif delivery:
             advance_delivery(delivery, DeliveryEvent.RESTARTED)
         if message.status == ReportStatus.WITHDRAWN and message.accession:
-            _repeat_others(session, message)
+            _repeat_others(session, study, message)
 
 
 def not_accepted(database: Database, outgoing: Outgoing, *, certainly: bool) -> None:
@@ -154,9 +154,11 @@ def _release(session: Session, outgoing: Outgoing, fate: str) -> Message | None:
     return message
 
 
-def _repeat_others(session: Session, withdrawal: Message) -> None:
-    """A receiver that files by accession number has just lost any other exam's report under that number."""
-    others = select(Study).where(Study.accession == withdrawal.accession, Study.id != withdrawal.study_id)
+def _repeat_others(session: Session, withdrawn: Study, withdrawal: Message) -> None:
+    """A receiver that files by accession number has just lost the report of a correction, or of the order's rest."""
+    is_akin = (Study.patient_id == withdrawal.patient_id) | (Study.study_uid == withdrawn.study_uid)
+    others = select(Study).where(Study.accession == withdrawal.accession, Study.id != withdrawn.id)
+    others = others.where(is_akin | (Study.id == withdrawn.replaced_by))
     for study in session.scalars(others.order_by(Study.id).with_for_update()).all():
         delivery = owed.standing(study, withdrawal.destination)
         if delivery and delivery.state == DeliveryState.SENT:

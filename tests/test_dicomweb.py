@@ -2,6 +2,7 @@
 
 import json
 import re
+from datetime import date
 
 import pytest
 from pydicom import uid
@@ -11,6 +12,9 @@ from dicom_node.dicomweb.qido import querying
 from dicom_node.dimse.syntaxes import RESULT_CLASSES
 from dicom_node.errors import PeerError
 from dicom_node.peers import sources
+from dicom_node.priors.patient import KnownPatient
+from dicom_node.priors.search import Search
+from storage.patients import PatientId
 from storage.tables.exams import Retrieval
 from tests.support import needs
 from tests.support.interfaces import Gateway, web_orthanc
@@ -69,6 +73,15 @@ def test_another_persons_exam_is_no_prior(fields, configure, orthanc, pacs, ches
     orthanc.upload(as_study(prior_chest[:12], PatientID=patient, **fields))
     pacs.route(images := as_study(chest, PatientID=patient))
     assert configure("archives").run().findings(images)["prior"] == "rejected"
+
+
+def test_a_patient_id_that_must_be_escaped_is_found(configure, orthanc, prior_chest):
+    site, ids = configure("archives").site, ("E 1", "E/1", "E,1", "E&1", "Eä1")
+    for patient_id in ids:
+        orthanc.upload(as_study(prior_chest[:10], PatientID=patient_id, SpecificCharacterSet="ISO_IR 192"))
+    for patient_id in ids:
+        search = Search(KnownPatient.named([PatientId(patient_id, "")], None, None), "", date.max)
+        assert len(sources(site)[-1].find(search, 30)) == 1
 
 
 def test_paging_and_a_retrieval_that_falls_short(configure, orthanc, gateway, prior_chest):

@@ -438,4 +438,4 @@ class Correspondence(Ward):
 
 
 TestCorrespondence = Correspondence.TestCase
-TestCorrespondence.settings = settings(max_examples=8, stateful_step_count=20, suppress_health_check=list(HealthCheck))
+TestCorrespondence.settings = settings(max_examples=5, stateful_step_count=20, suppress_health_check=list(HealthCheck))

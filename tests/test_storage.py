@@ -13,9 +13,23 @@ from alembic.script import ScriptDirectory
 from sqlalchemy import select, update
 
 from dicom_node.admin import actions, exams
+from dicom_node.hl7 import inbox
 from dicom_node.settings import Settings
 from dicom_node.site import Site
-from storage import backup, deliveries, leases, patients, revisions, searches, signatures, studies
+from storage import (
+    analyses,
+    backup,
+    deliveries,
+    filings,
+    leases,
+    messages,
+    orders,
+    patients,
+    revisions,
+    searches,
+    signatures,
+    studies,
+)
 from storage.database import SCHEMA
 from storage.errors import NotAllowed
 from storage.expected import ExpectedSeries
@@ -26,7 +40,10 @@ from storage.searches import Outcome
 from storage.spool import Spool, study_key
 from storage.tables.base import Base
 from storage.tables.exams import Delivery, Revision, Study
+from storage.tables.messages import Filing, ImagedName, Message, Order, Registration
+from storage.tables.states import Errand
 from tests.support import needs
+from tests.support.interfaces import merge, order
 from tests.support.servers import Postgres
 
 
@@ -105,6 +122,32 @@ def test_of_two_who_sign_at_once_one_does_and_it_is_filed_once_even_from_a_backu
         assert (signatures.claim(database), deliveries.due_destinations(database)) == (None, set())
         assert [signatures.note_files(database, claimed, folder, None) for folder in "ab"] == [True, False]
         assert deliveries.claim(database, "PACS").folder == "a"
+
+
+def test_messages_merges_and_orders_go_into_a_backup_and_out_with_a_purge(site, tmp_path):
+    def tell(site):
+        claimed = deliveries.claim(site.database, "OTHER")
+        messages.accepted(site.database, claimed, outgoing := messages.begin(site.database, claimed))
+        return outgoing.message.patient_id, outgoing.message.status
+
+    exam = arrive(site)
+    report(site)
+    assert (tell(site), filings.begin(site.database, deliveries.claim(site.database, "PACS"), takes_notes=True)) == (
+        ("A", "preliminary"),
+        0,
+    )
+    for text in (merge("B^^^MAIN||New^Name", "A^^^MAIN"), order("B^^^MAIN", "1")):
+        assert b"MSA|AA" in inbox.answer(site, text.encode(), "127.0.0.1", "ASCII")
+    analyses.put(site.database, orders.OrderId(orders.claim_search(site.database).order.id), "voxels", "1", "found")
+    actions.act(site, "dismiss", exam, "admin")
+    backup.back_up(site.database, site.spool, tmp_path / "backup")
+    restored = open_site(tmp_path / "restored")
+    backup.restore(restored.database, restored.spool, tmp_path / "backup")
+    for one in (site, restored):
+        assert (tell(one), analyses.get(one.database, "voxels", "1")) == (("A", "withdrawn"), "found")
+        assert deliveries.claim(one.database, "PACS").errand == Errand.REJECTION_NOTE
+        actions.purge(one, "B", None, "admin")
+        assert [column(one, table.id) for table in (Message, Filing, Order, Registration, ImagedName)] == [[]] * 5
 
 
 def test_the_migrations_make_the_tables(site):

@@ -39,9 +39,10 @@ def take_back(site: Site, destination: Destination | WebDestination, claimed: Cl
     database, folder, name = site.database, site.spool.results(claimed.folder), destination.name
     if (obsolete := filings.reject(database, claimed, takes_notes=destination.rejection_notes)) is None:
         return
-    paths = [path for number in range(obsolete.reissues + 1) for path in files_in(reissue(folder, number))]
-    objects: dict[Path, Dataset] = {path: dcmread(path, stop_before_pixels=True) for path in paths}
-    latest = [path for path in paths if path.parent == paths[-1].parent]
+    issues = [reissue(folder, number) for number in range(obsolete.reissues + 1)]
+    objects: dict[Path, Dataset] = {
+        path: dcmread(path, stop_before_pixels=True) for issue in issues for path in files_in(issue)
+    }
 
     def remaining() -> list[Dataset]:
         listed = shelf.listed(series_of(objects.values()))
@@ -49,11 +50,11 @@ def take_back(site: Site, destination: Destination | WebDestination, claimed: Cl
 
     try:
         if _NOTE_SENT not in claimed.sent:
-            targets = [objects[path] for path in latest if path.name in obsolete.acknowledged]
+            targets = [objects[path] for path in files_in(issues[-1]) if path.name in obsolete.acknowledged]
             try:  # some may have arrived unacknowledged, and an archive may refuse a note that names what it lacks
                 targets += [one for one in remaining() if one not in targets]
             except PeerError:
-                targets = targets or [objects[path] for path in files_in(paths[-1].parent, destination.results)]
+                targets = targets or [objects[path] for path in files_in(issues[-1], destination.results)]
             if targets:
                 shelf.store_note(rejection_note(targets, is_withdrawn=obsolete.is_withdrawn))
                 claimed.sent.append(_NOTE_SENT)

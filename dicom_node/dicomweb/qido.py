@@ -1,5 +1,6 @@
 """QIDO-RS, with the questions and answers of C-FIND, so that the same code judges them."""
 
+import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -11,7 +12,7 @@ from pydicom import Dataset
 from pydicom.datadict import tag_for_keyword
 
 from dicom_node.assemble.identity import text
-from dicom_node.delivery.faults import TurnedAway
+from dicom_node.delivery.faults import Refused, TurnedAway
 from dicom_node.errors import PeerError
 from dicom_node.priors.search import Level
 from dicom_node.settings import Settings, WebPeer
@@ -23,6 +24,7 @@ _LEVELS = {
     "SERIES": ("studies/{StudyInstanceUID}/series", "SeriesInstanceUID"),
     "IMAGE": ("studies/{StudyInstanceUID}/series/{SeriesInstanceUID}/instances", "SOPInstanceUID"),
 }
+_ESCAPED = re.compile(r"[^A-Za-z0-9_.~-]")
 _MOST_ANSWERS = 20_000
 
 
@@ -33,11 +35,21 @@ class Qido:
     is_connected: bool = True
 
     def find(self, level: Level, wanted: tuple[str, ...], **keys: str) -> list[Dataset]:
+        """The answers are the archive's word: check them. Raises PeerError."""
+        found, patient_id = self._all(level, wanted, keys), keys.get("PatientID", "")
+        # Orthanc does not decode an escaped character, and would seem to have no exam of that patient.
+        if not any(text(answer, "PatientID") == patient_id for answer in found) and _ESCAPED.search(patient_id):
+            with suppress(Refused):  # not every server takes wildcards
+                pattern = _ESCAPED.sub(lambda letter: "?" if letter[0].isascii() else "*", patient_id)
+                return self._all(level, wanted, keys | {"PatientID": pattern})
+        return found
+
+    def _all(self, level: Level, wanted: tuple[str, ...], keys: dict[str, str]) -> list[Dataset]:
         """A server may cut an answer short without a word, or ignore `offset`. So it is asked until nothing is new."""
         path, unique = _LEVELS[level]
         url = f"{self.session.peer.url}/{path.format_map({key: quote(value, '') for key, value in keys.items()})}"
         query = [(key, value) for key, value in keys.items() if key not in path]
-        query += [("includefield", ",".join(f"{tag_for_keyword(keyword):08X}" for keyword in wanted))]
+        query += [("includefield", f"{tag_for_keyword(one):08X}") for one in wanted]  # Orthanc ignores an encoded list
         found: dict[str, Dataset] = {}
         offset = 0
         while page := self._page(url, [*query, ("offset", offset)] if offset else query, level):
@@ -58,7 +70,7 @@ class Qido:
         self.session.seconds = self.deadline - time.monotonic()
         if self.session.seconds <= 0:
             raise PeerError(f"{name} stalled during a query.")
-        answer = self.session.get(f"{url}?{urlencode(query, quote_via=quote)}", headers={"Accept": JSON})
+        answer = self.session.get(f"{url}?{urlencode(query, safe='?*', quote_via=quote)}", headers={"Accept": JSON})
         self.is_connected = answer.status_code < 500
         if answer.status_code == 204 or (answer.status_code == 404 and level == "IMAGE"):  # or no such series
             return []
