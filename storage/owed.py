@@ -7,14 +7,23 @@ import json
 from collections.abc import Sequence
 
 from sqlalchemy import select
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import Session, object_session
 
 from storage import registry
 from storage.lifecycle import DeliveryEvent, advance_delivery
 from storage.patients import PatientId
 from storage.tables.exams import Delivery, Revision, Study
 from storage.tables.messages import Filing, Message
-from storage.tables.states import SET_APART, SETTLED, DeliveryState, Errand, Fate, ReportStatus, StudyState
+from storage.tables.states import (
+    SET_APART,
+    SETTLED,
+    DeliveryState,
+    Errand,
+    Fate,
+    ReportStatus,
+    RevisionKind,
+    StudyState,
+)
 
 _ARRIVED = (DeliveryState.SENT, DeliveryState.COMMITTED, DeliveryState.PARTIAL)
 
@@ -28,7 +37,7 @@ def errand_of(delivery_name: str) -> tuple[str, Errand]:
 def standing(study: Study, destination: str) -> Delivery | None:
     """The delivery of the result that should stand there. None if no result should."""
     result = study.result
-    if result is None or study.state in (StudyState.SKIPPED, *SET_APART):
+    if result is None or (study.state in (StudyState.SKIPPED, *SET_APART) and not _awaits_its_heir(study)):
         return None
     has_lost_its_series = study.state == StudyState.FAILED or study.series_uid is None
     if has_lost_its_series and json.loads(result.findings).get("status") == "analysed":
@@ -66,6 +75,13 @@ def is_left_to_the_result(study: Study, destination: str) -> bool:
 
 def review(session: Session, study: Study) -> None:
     """Call it whenever an exam's result, state or patient may have changed."""
+    _review(session, study)
+    if study.signed or study.state in SET_APART:
+        for replaced in session.scalars(select(Study).filter_by(accession=study.accession, replaced_by=study.id)).all():
+            _review(session, replaced)
+
+
+def _review(session: Session, study: Study) -> None:
     for destination, last in {message.destination: message for message in heard(session, study)}.items():
         is_known = last.fate == Fate.ACCEPTED and is_current(session, study, last)
         if not is_known and not is_left_to_the_result(study, destination):
@@ -111,6 +127,16 @@ def restart(study: Study) -> list[str]:
     for delivery in waiting:
         advance_delivery(delivery, DeliveryEvent.RESTARTED)
     return [delivery.destination for delivery in waiting]
+
+
+def _awaits_its_heir(study: Study) -> bool:
+    """A signed report stands while the same patient's copy, which has taken it over, waits to be signed."""
+    session = object_session(study)
+    heir = session.get(Study, study.replaced_by) if session and study.replaced_by else None
+    if not (heir and heir.signed and study.signed) or heir.state in SET_APART or heir.accession != study.accession:
+        return False
+    is_signed_anew = heir.signed.revision_id or any(one.kind == RevisionKind.SIGNED for one in heir.reports[-1:])
+    return heir.signed.findings == study.signed.findings and not is_signed_anew
 
 
 def _delivery(revision: Revision, name: str) -> Delivery | None:

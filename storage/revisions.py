@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from sqlalchemy import or_, select
 from sqlalchemy.orm import Session, selectinload
 
-from storage import history, owed
+from storage import history, owed, registry
 from storage.database import Database, record
 from storage.lifecycle import (
     DeliveryEvent,
@@ -100,7 +100,8 @@ def stands(session: Session, study: Study) -> bool:
 def replace(session: Session, study: Study, by: Study, reason: str) -> None:
     study.replaced_by = by.id
     withdraw(session, study, reason)
-    if study.signed and PatientId(study.patient_id, study.issuer).may_be(PatientId(by.patient_id, by.issuer)):
+    whom = PatientId(study.patient_id, study.issuer), registry.person_of(session, study).who  # also after a merge
+    if study.signed and any(who.may_be(PatientId(by.patient_id, by.issuer)) for who in whom):
         _inherit(session, by, study.signed)
 
 

@@ -8,6 +8,7 @@ import pytest
 from pydicom import uid
 
 from dicom_node.admin import doctor, exams
+from dicom_node.admin.backfill import backfill
 from dicom_node.dicomweb.qido import querying
 from dicom_node.dimse.syntaxes import RESULT_CLASSES
 from dicom_node.errors import PeerError
@@ -84,6 +85,15 @@ def test_a_patient_id_that_must_be_escaped_is_found(configure, orthanc, prior_ch
         assert len(sources(site)[-1].find(search, 30)) == 1
 
 
+def test_a_backfill_from_dicomweb(configure, orthanc, prior_chest):
+    node, day = configure("archives"), date(2019, 1, 1)
+    orthanc.upload(images := as_study(prior_chest[:10], PatientID="PAST", StudyDate="20190101"))
+    assert list(backfill(node.site, node.site.settings.dicomweb.archives[0], day, day, 1, deliver=False)) == [
+        (day, None)
+    ]
+    assert node.study(images).state == "queued"
+
+
 def test_paging_and_a_retrieval_that_falls_short(configure, orthanc, gateway, prior_chest):
     site, images = configure("archives").site, as_study(prior_chest[:12], PatientID="PAGED")
     orthanc.upload(images)
@@ -135,7 +145,7 @@ def test_an_object_is_stored_only_if_the_answer_or_a_query_says_so(configure, or
     assert len(orthanc.results(images[0].StudyInstanceUID, "SR")) == 1
 
 
-def test_orthanc_ignores_a_rejection_note_and_the_admin_is_told(configure, orthanc, pacs, chest, tmp_path):
+def test_orthanc_ignores_a_rejection_note_and_the_admin_is_told(configure, orthanc, pacs, chest):
     node, images = configure("destinations", more="rejection_notes = true"), as_study(chest[::3], PatientID="IOCM")
     pacs.route(images)
     node.run().act("dismiss", images)

@@ -1,5 +1,6 @@
 """Messages that come in: as senders really write them, twice, from strangers, and too long."""
 
+import re
 import socket
 import ssl
 from contextlib import closing, contextmanager
@@ -14,6 +15,7 @@ from dicom_node.hl7.listener import Listener
 from storage import admissions, patients, registry
 from storage.patients import PatientId
 from storage.tables.messages import Order, OrderedAnalysis
+from tests.support import needs
 from tests.support.interfaces import Medplum, exchange, framed, merge, message, order, read_frame
 from tests.support.ports import free_port
 from tests.support.servers import until
@@ -199,6 +201,12 @@ def test_only_listed_senders_and_trusted_certificates(ward, tmp_path):
 )
 def test_which_orders_are_for_a_screen(procedure, is_screen, ward):
     assert (ward.hear(order("A", "1", procedure=procedure)), len(rows(ward.site, Order))) == ("AA", is_screen)
+
+
+def test_the_guides_sample_messages_work(ward):
+    samples = re.findall(r"```\n(MSH[^`]*?\|RIS\|[^`]*)```", (needs.ROOT / "docs/interfaces.md").read_text())
+    assert [ward.hear(one) for one in samples] == ["AA", "AA"]
+    assert (ids(ward, "4711"), [one.accession for one in rows(ward.site, Order)]) == ({"4711", "9042"}, ["A123"])
 
 
 def test_an_order_outlasts_an_outage_and_ends_when_it_is_cancelled_or_purged(ward):

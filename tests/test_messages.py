@@ -289,6 +289,23 @@ def test_an_unlinking_or_another_accession_number_takes_the_result_from_where_it
     ]
 
 
+def test_a_signed_report_stands_when_the_pacs_sends_the_study_again_after_a_merge(ward, ris):
+    ward.sign(images := ward.screen("OLD"))
+    ward.hear(merge("NEW", "OLD"))
+    ward.store("routed", merged := changed(images, PatientID="NEW"))
+    assert (ward.node.run().shown(merged)["review"], told(ris)[2:]) == ("amendment", [("NEW", "C", "Lung-RADS 4A")])
+    ward.sign(merged)
+    assert told(ris)[3:] == [("NEW", "C", "Withdrawn"), ("NEW", "F", "Lung-RADS 4A")]
+
+
+def test_an_exam_that_fails_after_its_report_takes_that_back(ward, ris):
+    images = ward.screen()
+    for path in (ward.folder / "routed").glob("*/*"):
+        path.write_bytes(b"damaged")
+    assert ward.node.act("reanalyse", images).study(images).state == "failed"
+    assert [one.category for one in ris.received] == ["Lung-RADS 4A", "Withdrawn"]
+
+
 def test_a_merge_that_comes_while_a_message_is_on_its_way_is_not_lost(ward, ris):
     def merge_first(oru):
         ris.answer = ack

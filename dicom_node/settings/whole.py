@@ -1,5 +1,6 @@
 """All the sections together."""
 
+from collections.abc import Sequence
 from typing import Any, Self
 
 from pydantic import model_validator
@@ -19,7 +20,7 @@ from dicom_node.settings.sections import (
     Review,
     Tls,
 )
-from dicom_node.settings.web import Dicomweb, Fhir, FhirDestination, WebArchive, WebDestination
+from dicom_node.settings.web import Dicomweb, Fhir, FhirDestination, WebArchive, WebDestination, WebPeer
 
 AnyDestination = Destination | WebDestination | Hl7Destination | FhirDestination
 
@@ -93,6 +94,7 @@ class Settings(BaseSettings):
         if not self.all_peers and not self.senders:
             raise ValueError("nobody may send images: add [pacs] or [[senders]]")
         web = self.dicomweb
+        peers: Sequence[Peer | WebPeer | Hl7Destination]
         for kind, peers in (
             ("archives", (*self.archives, *web.archives)),
             ("destinations", (*self.destinations, *web.destinations, *self._message_destinations)),
