@@ -20,7 +20,7 @@ from dicom_node.settings.sections import (
     Review,
     Tls,
 )
-from dicom_node.settings.web import Dicomweb, Fhir, FhirDestination, WebArchive, WebDestination, WebPeer
+from dicom_node.settings.web import Dicomweb, Fhir, FhirDestination, WebArchive, WebDestination
 
 AnyDestination = Destination | WebDestination | Hl7Destination | FhirDestination
 
@@ -94,12 +94,13 @@ class Settings(BaseSettings):
         if not self.all_peers and not self.senders:
             raise ValueError("nobody may send images: add [pacs] or [[senders]]")
         web = self.dicomweb
-        peers: Sequence[Peer | WebPeer | Hl7Destination]
-        for kind, peers in (
-            ("archives", (*self.archives, *web.archives)),
-            ("destinations", (*self.destinations, *web.destinations, *self._message_destinations)),
+        receivers: Sequence[AnyDestination] = (*self.destinations, *web.destinations, *self._message_destinations)
+        archives: Sequence[Archive | WebArchive] = (*self.archives, *web.archives)
+        for kind, names in (
+            ("archives", [peer.name for peer in archives]),
+            ("destinations", [peer.name for peer in receivers]),
         ):
-            names = [peer.name for peer in peers] + ([self.pacs.name] if self.pacs else [])
+            names += [self.pacs.name] if self.pacs else []
             if twice := next((name for name in names if names.count(name) > 1), None):
                 raise ValueError(f"{kind}: the AE title or name {twice} is given twice, counting [pacs]")
         others = (self.hl7, *self._message_destinations, *web.archives, *web.destinations)
