@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
-from storage import history, patients, revisions, searches
+from storage import history, orders, patients, revisions, searches
 from storage.database import Database, record
 from storage.errors import NotAllowed
 from storage.lifecycle import DeliveryEvent, ExamEvent, advance_delivery, advance_exam, exam_allows
@@ -132,7 +132,7 @@ def dismiss(session: Session, study: Study) -> str:
     advance_exam(study, ExamEvent.DISMISSED, "Dismissed by a person.")
     revisions.cancel_deliveries(study)
     history.exam_changed(session, study)
-    return "Dismissed. Nothing more is sent; remove what the PACS already has there."
+    return "Dismissed. Its result is withdrawn where the node can do that; remove it from any other PACS there."
 
 
 def reinstate(session: Session, study: Study) -> str:
@@ -173,6 +173,7 @@ def purge(
             raise NotAllowed("The node holds no exam of that patient.")
         studies = [one for one in history.studies_of(session, whom) if PatientId(one.patient_id, one.issuer) in whom]
         priors = {retrieval.study_uid for study in studies for retrieval in study.retrievals}
+        priors |= orders.requested_studies(session, whom)
         own_keys = {study.key for study in studies}
         strangers = set(session.scalars(select(Study.key).where(Study.study_uid.in_(priors)))) - own_keys
         kept = session.scalars(select(KeptExam).where(KeptExam.patient_id.in_(who.patient_id for who in whom))).all()

@@ -18,6 +18,7 @@ from dicom_node.site import Site
 from dicom_node.workflow.cache import ImageCache
 from dicom_node.workflow.filing import file_signed
 from dicom_node.workflow.job import Job
+from dicom_node.workflow.ordered import analyse_ordered
 from dicom_node.workflow.pipeline import Pipeline
 from inference.process import tune_process
 from inference.refusal import Refusal
@@ -66,7 +67,9 @@ class _Analyst:
             if self.lease:
                 with self._time_limit():
                     Job(self.site, self.pipeline, self.cache, self.lease.study_id).run(self.lease)
-            return self.lease is not None
+                return True
+            with self._time_limit():
+                return analyse_ordered(self.site, self.pipeline)
         except leases.LeaseLost:
             return True
         except Exception as error:

@@ -11,7 +11,7 @@ from dicom_node.logs import log
 from dicom_node.runtime.worker import Worker
 from dicom_node.settings import Settings
 from dicom_node.site import Site
-from storage import leases
+from storage import leases, orders
 
 _TASK = "ldct_node.work"
 _REPEAT_SECONDS = 10
@@ -44,7 +44,7 @@ class Dispatcher:
 
     def call_workers(self) -> None:
         now = time.monotonic()
-        jobs = leases.waiting(self.site.database, _MOST_CALLS)
+        jobs = leases.waiting(self.site.database, _MOST_CALLS) | orders.waiting(self.site.database)
         self.called = {job: at for job, at in self.called.items() if job in jobs and now - at < _REPEAT_SECONDS}
         try:
             for job in jobs - set(self.called):
