@@ -7,12 +7,14 @@ TORCH_INDEX ?=
 .PHONY: demo lint test viewer-test bench faults docs lock
 
 demo: .venv/installed
-	$(BIN)/ldct-node demo $(if $(EXAM),--exam "$$EXAM")
+	$(BIN)/ldct-node demo $(if $(EXAM),--exam "$$EXAM") $(if $(STAY),--stay)
 
 lint: .venv/installed-dev node_modules
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	node_modules/.bin/eslint .
+	node_modules/.bin/tsc --checkJs
 
 # One thread for each of the two processes. The tests start many more, and none should compile the sources anew.
 test: lint

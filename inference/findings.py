@@ -1,5 +1,6 @@
 """The values that every stage shares. They are frozen, and their JSON is the stored format."""
 
+import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import date
@@ -8,7 +9,7 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, model_validator
 
-from inference.volume import Array, Grid, box
+from inference.volume import Array, Grid, Volume, bounds, box
 
 Point = tuple[float, float, float]  # DICOM patient coordinates, mm
 Index = tuple[int, int, int]
@@ -29,6 +30,19 @@ SKind = Literal[
     "emphysema",
     "other",
 ]
+Aspect = Literal[  # of a finding, as `Edit` names them
+    "outline",
+    "long_axis",
+    "short_axis",
+    "attenuation",
+    "solid_core_mm",
+    "site",
+    "spiculated",
+    "calcified",
+    "benign_juxtapleural",
+    "proven_benign",
+    "pairing",
+]
 Percent = Annotated[float, Field(ge=0, le=100)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Extent = Annotated[float, Field(ge=0)]
@@ -48,6 +62,11 @@ def worst(*categories: Category) -> Category:
 def point(values: Array) -> Point:
     x, y, z = (round(float(value), 2) for value in values)
     return x, y, z
+
+
+def tracking_uid(source: str) -> str:
+    """The same for the same source."""
+    return f"2.25.{uuid.uuid5(uuid.NAMESPACE_OID, source).int}"
 
 
 class Value(BaseModel):
@@ -85,6 +104,21 @@ class Mask(Value):
         within = np.asarray(((indices >= 0) & (indices < self.shape)).all(axis=-1))
         return np.asarray(within & self.voxels[tuple(np.moveaxis(indices * within[..., None], -1, 0))])
 
+    def on(self, volume: Volume) -> Self:
+        """Itself, unless it was drawn on other images than these. It is never empty."""
+        grid, last = volume.grid, np.array(volume.hu.shape) - 1
+        is_aligned = np.allclose(grid.steps, self.steps) and np.allclose(
+            grid.to_index(self.origin), self.start, 0, 0.01
+        )
+        if is_aligned and (np.add(self.start, self.shape) <= last + 1).all():
+            return self
+        indices = grid.to_index(self.grid.to_patient(np.argwhere(self.voxels)))
+        start, stop = (np.rint(end).clip(0, last).astype(int) for end in (indices.min(0) - 2, indices.max(0) + 2))
+        voxels = self.holds(grid.to_patient(start + np.moveaxis(np.indices(tuple(stop + 1 - start)), 0, -1)))
+        voxels[tuple(np.rint(indices[len(indices) // 2]).clip(0, last).astype(int) - start)] |= not voxels.any()
+        first, stop = bounds(voxels)
+        return self.of(voxels[box(first, stop)], start + first, grid)
+
 
 class Cavity(Value):
     """Gas within a wall. In a cavitary nodule the wall dominates, and in a cyst the gas."""
@@ -107,6 +141,13 @@ class Size(Value):
     benign_juxtapleural: bool = False  # on the pleura, and measured as smooth and oval
     mean_hu: float | None = None
     cavity: Cavity | None = None
+    proven_benign: bool = False
+    by_hand: tuple[Aspect, ...] = ()  # what a radiologist has set, in this exam or an earlier one
+
+    @property
+    def has_axes_by_hand(self) -> bool:
+        """Then its volume, which is the outline's, says nothing of growth."""
+        return "long_axis" in self.by_hand or "short_axis" in self.by_hand
 
     @property
     def is_mass(self) -> bool:
@@ -223,6 +264,12 @@ class Finding(Nodule):
     history: tuple[Timepoint, ...]  # earlier exams, oldest first
     verdict: Verdict | None = None
     added: bool = False  # by a radiologist
+    detected_as: str | None = None  # its Tracking UID before a radiologist paired it otherwise
+
+    @property
+    def key(self) -> str:
+        """Its name in `Decisions`."""
+        return self.detected_as or self.tracking_uid
 
 
 class DoubtfulFinding(Finding):
@@ -277,12 +324,74 @@ class Override(Value):
     reason: Annotated[str, Field(min_length=1)]
 
 
+class Axis(Value):
+    mm: Extent
+    ends: tuple[Point, Point]
+
+
+class Measurement(Value):
+    """An outline, and the part of a `Nodule` that follows from it."""
+
+    mask: Mask
+    center_mm: Point
+    volume_mm3: Extent
+    mean_hu: float
+    core_range_mm: tuple[float, float] | None
+    long_axis_mm: float
+    short_axis_mm: float
+    long_axis_ends: tuple[Point, Point]
+    short_axis_ends: tuple[Point, Point]
+
+
+class Pairing(Value):
+    """A finding's past, by a radiologist's word."""
+
+    tracking_uid: str  # that of the prior's nodule, or a new one
+    history: tuple[Timepoint, ...]
+    released: ResolvedNodule | None = None  # the prior's nodule that the node had paired it with
+
+
+class Edit(Value):
+    """What a radiologist has changed in one finding."""
+
+    tracking_uid: str
+    outline: Measurement | None = None
+    long_axis: Axis | None = None
+    short_axis: Axis | None = None
+    attenuation: Attenuation | None = None
+    solid_core_mm: float | None = None
+    site: tuple[Side, Lobe] | None = None
+    spiculated: bool | None = None
+    calcified: bool | None = None
+    benign_juxtapleural: bool | None = None
+    proven_benign: bool | None = None
+    pairing: Pairing | None = None
+
+    @property
+    def is_empty(self) -> bool:
+        return self == Edit(tracking_uid=self.tracking_uid)
+
+
+class Addition(Value):
+    """A nodule that a radiologist has pointed out, as the node measured it and followed it back."""
+
+    nodule: Nodule
+    history: tuple[Timepoint, ...] = ()
+
+
 class Decisions(Value):
     """Where a radiologist departs from the node's own findings, which are named by their Tracking UIDs."""
 
     reject: tuple[str, ...] = ()
     accept: tuple[str, ...] = ()
     override: Override | None = None
+    added: tuple[Addition, ...] = ()
+    edits: tuple[Edit, ...] = ()
+    s_findings: tuple[SFinding, ...] = ()
+    emphysema_confirmed: bool | None = None  # False also takes away the S finding that the density gives
+
+    def edit_of(self, key: str) -> Edit:
+        return next((edit for edit in self.edits if edit.tracking_uid == key), Edit(tracking_uid=key))
 
 
 class Signature(Value):

@@ -7,9 +7,9 @@ from sqlalchemy import Row, Select, case, func, or_, select
 
 from storage.database import Database
 from storage.signatures import AWAITS_SIGNATURE
-from storage.tables.exams import Delivery, Revision, Study
-from storage.tables.people import Event
-from storage.tables.states import DeliveryState, ReviewState, RevisionKind, SearchState, StudyState
+from storage.tables.exams import Delivery, Draft, Revision, Study
+from storage.tables.people import Event, User
+from storage.tables.states import SET_APART, DeliveryState, ReviewState, RevisionKind, SearchState, StudyState
 
 ExamRow = Row[*tuple[Any, ...]]
 ATTENTION = "attention"
@@ -48,15 +48,24 @@ def search(database: Database, words: Sequence[str], state: str, before: int | N
     return _summaries(database, query)
 
 
-def worklist(database: Database, most: int) -> Sequence[ExamRow]:
+def worklist(database: Database, most: int, user: User) -> Sequence[ExamRow]:
     """The most urgent first, and of those the oldest.
 
-    Where signing is not required, an unsigned exam is listed only while it has its images.
+    Where signing is not required, an unsigned exam is listed only while it has its images. An exam of which
+    the user has a draft is always listed.
     """
     answered = Study.state.in_([StudyState.REPORTED, StudyState.FAILED])
     fresh = (Study.review == ReviewState.UNSIGNED) & answered & Study.has_images & ~Study.backfill
+    drafted = Study.id.in_(select(Draft.study_id).filter_by(user_id=user.id)) & Study.state.not_in(SET_APART)
     order = Study.urgency.desc(), Study.id
-    return _summaries(database, select(Study).where(AWAITS_SIGNATURE | fresh).order_by(*order).limit(most), order)
+    waiting = select(Study).where(AWAITS_SIGNATURE | fresh | drafted)
+    return _summaries(database, waiting.order_by(*order).limit(most), order)
+
+
+def drafts(database: Database, exams: Sequence[int]) -> Sequence[tuple[int, int]]:
+    """The exam and the user of each draft."""
+    with database.reading() as session:
+        return session.execute(select(Draft.study_id, Draft.user_id).where(Draft.study_id.in_(exams))).all()
 
 
 def named(database: Database, most: int, **fields: str) -> Sequence[ExamRow]:
@@ -65,7 +74,7 @@ def named(database: Database, most: int, **fields: str) -> Sequence[ExamRow]:
 
 
 def summary(database: Database, exam: int) -> ExamRow | None:
-    found = _summaries(database, select(Study).where(Study.id == exam)) if 0 < exam < 2**31 else ()
+    found = _summaries(database, select(Study).where(Study.id == exam))
     return found[0] if found else None
 
 

@@ -5,17 +5,18 @@ import shutil
 from sqlalchemy import exists, func, select
 from sqlalchemy.orm import Session
 
-from storage import clock, kept
+from storage import clock, kept, views
 from storage.database import Database, record
 from storage.lifecycle import ExamEvent, advance_exam
 from storage.signatures import AWAITS_SIGNATURE
 from storage.spool import Spool, stored_at
-from storage.tables.exams import Delivery, Retrieval, Revision, Study
+from storage.tables.exams import Delivery, Draft, Retrieval, Revision, Study
 from storage.tables.people import Event
 from storage.tables.states import SETTLED, DeliveryState, SearchState, StudyState
 
 _DAY = 86400
 _REQUESTS_SECONDS = 30 * _DAY
+_DRAFT_SECONDS = 30 * _DAY
 _MOST_TRIES = 3
 _READ_AGAIN = "Its lungs have not been kept, so it is read again before its images are deleted."
 _NOT_KEPT = "Its lungs could not be kept. A later comparison needs the archive's copy."
@@ -27,7 +28,8 @@ def delete_old_images(database: Database, spool: Spool, days: float) -> None:
         Revision.study_id == Study.id, Delivery.revision_id == Revision.id, Delivery.state == DeliveryState.PENDING
     )
     unfiled = exists().where(Revision.study_id == Study.id, Revision.files_due_at.is_not(None))
-    served = Study.state.in_(SETTLED) & ~undelivered & ~unfiled & ~AWAITS_SIGNATURE
+    drafted = exists().where(Draft.study_id == Study.id, Draft.changed_at > clock.now() - _DRAFT_SECONDS)
+    served = Study.state.in_(SETTLED) & ~undelivered & ~unfiled & ~AWAITS_SIGNATURE & ~drafted
     with database.writing() as session:
         old = select(Study).where(served, Study.has_images, Study.listed_at < before).limit(200).with_for_update()
         gone = []
@@ -57,6 +59,7 @@ def delete_old_images(database: Database, spool: Spool, days: float) -> None:
     for key in set(spool.keys("priors")) - {key for study_uid in needed for key in spool.keys("priors", study_uid)}:
         if all(stored_at(path) < before for path in (spool.root / "priors" / key).iterdir()):  # whole or not at all
             spool.delete_images("priors", key, before)
+    views.delete_unused(spool, before)
     for path in (spool.root / "set-aside").iterdir():
         if stored_at(path) < before:
             path.unlink()

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
-from storage import clock, revisions
+from storage import clock, drafts, history, revisions
 from storage.database import Database, record
 from storage.errors import NotAllowed
 from storage.leases import LEASE_SECONDS, locked
@@ -14,11 +14,13 @@ from storage.lifecycle import ExamEvent, ReviewEvent, advance_exam, advance_revi
 from storage.spool import digest
 from storage.studies import Subject
 from storage.tables.exams import Revision, SignedRecord, Study
+from storage.tables.people import User
 from storage.tables.states import SET_APART, DeliveryState, ReviewState, RevisionKind, StudyState
 
 AWAITS_SIGNATURE = Study.review.in_([ReviewState.DUE, ReviewState.AMENDMENT]) & Study.state.not_in(
     [StudyState.SKIPPED, *SET_APART]
 )
+OwnDraft = tuple[User, str | None]  # whose it is, and its content as they last saw it
 _LONGEST_PAUSE_SECONDS = 600
 _UNFILED = "The signed report's files could not be made yet. It is tried again."
 
@@ -52,12 +54,18 @@ def check_signable(study: Study, seen: int) -> Revision:
     return revision
 
 
-def sign(database: Database, exam: int, seen: int, signed: Signed, destinations: Sequence[str], actor: str) -> int:
+def sign(
+    database: Database,
+    exam: int,
+    seen: int,
+    signed: Signed,
+    destinations: Sequence[str],
+    actor: str,
+    draft: OwnDraft | None = None,
+) -> int:
     """Gives the signed revision's number, once it is on disk. Raises NotAllowed unless `seen` is the one to sign."""
     with database.writing() as session:
-        if (study := locked(session, exam)) is None:
-            raise NotAllowed(f"There is no exam {exam}.")
-        check_signable(study, seen)
+        study = _decided_on(session, exam, seen, draft)
         last = session.scalar(select(func.max(Revision.number)).join(Study).where(Study.study_uid == study.study_uid))
         revision = Revision(
             number=(last or seen) + 1,
@@ -77,10 +85,31 @@ def sign(database: Database, exam: int, seen: int, signed: Signed, destinations:
         session.flush()
         study.signed = own = study.signed or SignedRecord()
         own.revision_id, own.signed_at, own.basis = revision.id, revision.created_at, basis(study, study.fingerprint)
-        own.category, own.findings = signed.category, signed.findings
+        own.category, own.findings, own.declined = signed.category, signed.findings, None
         advance_review(study, ReviewEvent.SIGNED)
         advance_exam(study, ExamEvent.SIGNED)
         return revision.number
+
+
+def decline(database: Database, exam: int, seen: int, proposal: str, actor: str, draft: OwnDraft) -> None:
+    """The signed report stands. `proposal` is a digest of what was proposed, so that it is not proposed again."""
+    with database.writing() as session:
+        study = _decided_on(session, exam, seen, draft)
+        if why := why_not_declinable(study):
+            raise NotAllowed(why)
+        assert study.signed is not None
+        study.signed.declined = proposal
+        advance_review(study, ReviewEvent.CONFIRMED)
+        record(session, exam, f"Declined the amendment in revision {seen}. The signed report stands.", actor)
+        history.exam_changed(session, study)
+
+
+def why_not_declinable(study: Study) -> str | None:
+    if study.review != ReviewState.AMENDMENT or study.signed is None:
+        return f"No amendment to exam {study.id} is proposed."
+    if study.signed.basis != basis(study, study.fingerprint):
+        return "The signed report is of other images or patient details than these, so it must be signed anew."
+    return None
 
 
 def claim(database: Database) -> Revision | None:
@@ -106,6 +135,16 @@ def note_files(database: Database, claimed: Revision, folder: str, remark: str |
         if remark:
             record(session, revision.study_id, remark)
         return True
+
+
+def _decided_on(session: Session, exam: int, seen: int, draft: OwnDraft | None) -> Study:
+    """Locked, with the draft gone that the decision ends."""
+    if (study := locked(session, exam)) is None:
+        raise NotAllowed(f"There is no exam {exam}.")
+    check_signable(study, seen)
+    if draft:
+        drafts.take(session, study, *draft)
+    return study
 
 
 def _explain(database: Database, claimed: Revision, reason: str) -> None:

@@ -3,7 +3,7 @@
 routed/KEY/     images sent for analysis        arrivals/KEY    touched by each routed image
 priors/KEY/     images the node asked for       expected/HASH/  the requests for one series
 results/KEY/    one folder a report revision    history/KEY     an exam's lungs, kept for comparison
-set-aside/      torn files, and copies that a correction replaced
+views/KEY.*     decoded, for the reading page   set-aside/      torn files, and copies that a correction replaced
 
 The times of images and arrivals are set from `clock`.
 """
@@ -70,8 +70,9 @@ class Spool:
     def __init__(self, root: Path) -> None:
         self.root = root
         root.mkdir(0o700, parents=True, exist_ok=True)
-        for name in ("routed", "priors", "arrivals", "expected", "history", "results", "set-aside"):
+        for name in ("routed", "priors", "arrivals", "expected", "history", "results", "set-aside", "views"):
             (root / name).mkdir(0o700, exist_ok=True)
+        self.views = root / "views"
 
     def free_bytes(self) -> int:
         return shutil.disk_usage(self.root).free
@@ -124,6 +125,7 @@ class Spool:
                     path.unlink()
         with suppress(OSError):
             folder.rmdir()
+        self.forget_views(key)
 
     def adopt(self, key: str) -> bool:
         """Make retrieved images count as routed ones too. False if there are none."""
@@ -141,6 +143,7 @@ class Spool:
             path.unlink()
         with suppress(OSError):
             (self.root / "routed" / other).rmdir()
+        self.forget_views(other)
 
     def _link(self, paths: Sequence[Path], key: str) -> None:
         folder = self.root / "routed" / key
@@ -159,6 +162,12 @@ class Spool:
                     shutil.rmtree(folder)
             for path in (self.history(key), *(self.root / "set-aside").glob(f"{key}.*")):
                 path.unlink(missing_ok=True)
+            self.forget_views(key)
+
+    def forget_views(self, key: str) -> None:
+        """Call this after deleting what they were made from."""
+        for path in self.views.glob(f"{key}.*"):
+            path.unlink(missing_ok=True)
 
     def set_aside(self, path: Path) -> None:
         stamp(path.replace(self.root / "set-aside" / f"{path.parent.name}.{path.name}"))

@@ -15,7 +15,7 @@ from inference.findings import BENIGN, Finding, Findings
 from storage import clock, listing, patients, studies
 from storage.patients import PatientId
 from storage.tables.exams import Delivery, Study
-from storage.tables.people import Event
+from storage.tables.people import Event, User
 from storage.tables.states import DeliveryState, RetrievalState, ReviewState, StudyState
 
 Record = dict[str, Any]
@@ -42,9 +42,12 @@ def search(site: Site, words: str = "", state: str = "", *, before: int | None =
     return [_summary(row) for row in listing.search(site.database, split, state, before, most)]
 
 
-def worklist(site: Site, most: int) -> list[Record]:
-    """The exams that wait for a signature, the most urgent first."""
-    return [_summary(row) for row in listing.worklist(site.database, most)]
+def worklist(site: Site, most: int, user: User) -> list[Record]:
+    """The exams that wait for a signature, the most urgent first, with whose draft each has."""
+    rows = listing.worklist(site.database, most, user)
+    drafts = listing.drafts(site.database, [row.id for row in rows])
+    whose = {exam: "a colleague's" for exam, _ in drafts} | {exam: "your" for exam, by in drafts if by == user.id}
+    return [_summary(row) | {"draft": whose.get(row.id)} for row in rows]
 
 
 def named(site: Site, most: int, **fields: str) -> list[Record]:
@@ -53,9 +56,14 @@ def named(site: Site, most: int, **fields: str) -> list[Record]:
 
 
 def details(site: Site, exam: int) -> Record:
-    row = listing.summary(site.database, exam)
-    if row is None or (study := studies.get(site.database, exam)) is None:
+    if not 0 < exam < 2**31 or (study := studies.get(site.database, exam)) is None:
         raise UserError(f"There is no exam {exam}.")
+    return details_of(site, study)
+
+
+def details_of(site: Site, study: Study) -> Record:
+    if (row := listing.summary(site.database, study.id)) is None:
+        raise UserError(f"There is no exam {study.id}.")
     _, *linked = patients.aliases_of(site.database, PatientId(study.patient_id, study.issuer))
     findings, result = _standing_findings(study), study.result
     return _summary(row) | {
@@ -79,7 +87,7 @@ def details(site: Site, exam: int) -> Record:
             for revision in study.reports
             for d in revision.deliveries
         ],
-        "timeline": [_event(event) for event in listing.timeline(site.database, exam)],
+        "timeline": [_event(event) for event in listing.timeline(site.database, study.id)],
     }
 
 

@@ -3,7 +3,7 @@
 from flask import Blueprint, abort, request
 from flask.typing import ResponseReturnValue
 from flask_login import current_user
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from dicom_node.console.guard import actor, audit
 from dicom_node.console.reading import study_or_404
@@ -12,11 +12,13 @@ from dicom_node.site import Site
 from dicom_node.workflow import signing
 from dicom_node.workflow.signing import Reading
 from inference.findings import Findings
+from inference.refusal import Refusal
 from storage.errors import NotAllowed
 
 
 def api(site: Site) -> Blueprint:
     routes = Blueprint("api", __name__, url_prefix="/api")
+    answer_refusals(routes)
 
     @routes.get("/exams/<int:exam>")
     def exam(exam: int) -> ResponseReturnValue:
@@ -27,19 +29,24 @@ def api(site: Site) -> Blueprint:
 
     @routes.post("/exams/<int:exam>/sign")
     def sign(exam: int) -> ResponseReturnValue:
-        study = study_or_404(site, exam)
-        try:
-            reading = Reading.model_validate_json(request.get_data(), strict=True)
-        except ValidationError as error:
-            abort(400, "; ".join(f"{'.'.join(map(str, one['loc'])) or 'body'}: {one['msg']}" for one in error.errors()))
-        try:
-            return _answer(*signing.sign(site, study, reading, current_user.user, actor()))
-        except NotAllowed as error:
-            abort(409, str(error))
-        except UserError as error:
-            abort(400, str(error))
+        return _answer(*signing.sign(site, study_or_404(site, exam), body(Reading), current_user.user, actor()))
 
     return routes
+
+
+def body[Model: BaseModel](model: type[Model]) -> Model:
+    try:
+        return model.model_validate_json(request.get_data(), strict=True)
+    except ValidationError as error:
+        abort(400, "; ".join(f"{'.'.join(map(str, one['loc'])) or 'body'}: {one['msg']}" for one in error.errors()))
+
+
+def answer_refusals(routes: Blueprint) -> None:
+    def answer(error: Exception) -> ResponseReturnValue:
+        return {"error": str(error)}, 409 if isinstance(error, NotAllowed) else 400
+
+    for kind in (NotAllowed, UserError, Refusal):
+        routes.register_error_handler(kind, answer)
 
 
 def _answer(revision: int, findings: Findings) -> ResponseReturnValue:

@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable
 
-from flask import Flask, Response
+from flask import Flask, Response, request
 from waitress import create_server
 
 from dicom_node.admin.users import add_configured_admin
@@ -16,20 +16,32 @@ from dicom_node.console.monitoring import Readiness, monitoring
 from dicom_node.console.pages import pages
 from dicom_node.console.programme import programme
 from dicom_node.console.reading import reading
+from dicom_node.console.viewer import viewer
 from dicom_node.logs import log
 from dicom_node.site import Site
+from dicom_node.workflow.measurer_process import in_own_process
+from dicom_node.workflow.scans import has_readers
 lazy from dicom_node.console.oidc import oidc
+lazy from dicom_node.workflow.measuring import Measurer
 
+_POLICY = (
+    "default-src 'self'; script-src {}; object-src 'none'; base-uri 'none'; form-action 'self'; "
+    "frame-ancestors 'none'; require-trusted-types-for 'script'"
+)
 _HEADERS = {
-    "Content-Security-Policy": "default-src 'self'; script-src 'none'; form-action 'self'; frame-ancestors 'none'",
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "same-origin",
     "Cache-Control": "no-store",
 }
 _RETRY_SECONDS = 30
+_THREADS = 12  # some wait for a measurement, while others serve slices
+_LARGEST_SLICE_BYTES = 8 << 20  # waitress would write a larger answer to a temporary file
 
 
-def create_app(site: Site, readiness: Readiness, devices: Callable[[], list[str]]) -> Flask:
+def create_app(
+    site: Site, readiness: Readiness, devices: Callable[[], list[str]], measurer: Measurer | None = None
+) -> Flask:
+    """Without a `measurer`, one is started in a process of its own when a page first needs it."""
     app, provider = Flask(__name__), site.settings.oidc
     app.config.update(
         SECRET_KEY=secrets.token_bytes(32),  # so a login also ends with the process
@@ -43,13 +55,15 @@ def create_app(site: Site, readiness: Readiness, devices: Callable[[], list[str]
     guard(app, site)
     for routes in (monitoring(site, readiness), access(site), pages(site, devices), reading(site), api(site)):
         app.register_blueprint(routes)
+    app.register_blueprint(viewer(site, measurer or in_own_process(site.settings)))
     app.register_blueprint(programme(site))
     if provider:
         app.register_blueprint(oidc(app, site, provider))
 
     @app.after_request
     def protect(response: Response) -> Response:
-        response.headers.update(_HEADERS)
+        scripts = "'self'" if request.endpoint == "reading.page" else "'none'"
+        response.headers.update(_HEADERS | {"Content-Security-Policy": _POLICY.format(scripts)})
         return response
 
     return app
@@ -57,14 +71,18 @@ def create_app(site: Site, readiness: Readiness, devices: Callable[[], list[str]
 
 def serve_console(site: Site, readiness: Readiness, devices: Callable[[], list[str]]) -> None:
     """In the background. A busy port is tried again, and never stops the DICOM service."""
-    app, console = create_app(site, readiness, devices), site.settings.console
+    measurer, console = in_own_process(site.settings), site.settings.console
+    app = create_app(site, readiness, devices, measurer)
+    options = {"ident": "ldct-node", "threads": _THREADS, "outbuf_overflow": _LARGEST_SLICE_BYTES}
 
     def serve() -> None:
         while True:
             try:
-                create_server(app, host=console.bind, port=console.port, ident="ldct-node").run()
+                create_server(app, host=console.bind, port=console.port, **options).run()
             except OSError, ValueError:
                 log.warning("console.port: %s:%d cannot be opened, so there is no console.", console.bind, console.port)
                 time.sleep(_RETRY_SECONDS)
 
     threading.Thread(target=serve, name="console", daemon=True).start()
+    if has_readers(site):
+        threading.Thread(target=measurer.prepare, name="measurer", daemon=True).start()

@@ -2,14 +2,13 @@
 
 from collections.abc import Callable
 from itertools import chain
-from pathlib import Path
 
 from flask import Blueprint, Response, abort, flash, redirect, render_template, request, send_file, url_for
 from flask.typing import ResponseReturnValue
 
 from dicom_node.admin import actions, exams, users
 from dicom_node.console.guard import actor, audit, require
-from dicom_node.console.reading import exam_page, study_or_404
+from dicom_node.console.reading import study_or_404
 from dicom_node.dimse.scu import echo
 from dicom_node.errors import PeerError, UserError
 from dicom_node.site import Site
@@ -20,12 +19,6 @@ _PAGE = 50
 
 def pages(site: Site, devices: Callable[[], list[str]]) -> Blueprint:
     routes = Blueprint("pages", __name__)
-
-    def details(exam: int) -> exams.Record:
-        try:
-            return exams.details(site, exam)
-        except UserError:
-            abort(404)
 
     def attempt(action: Callable[[], str]) -> bool:
         try:
@@ -55,12 +48,15 @@ def pages(site: Site, devices: Callable[[], list[str]]) -> Blueprint:
 
     @routes.get("/exams/<int:exam>")
     def exam(exam: int) -> ResponseReturnValue:
-        return exam_page(site, study_or_404(site, exam))
+        study = study_or_404(site, exam)
+        audit(site, exam, "Viewed.")
+        return render_template("exam.html", exam=exams.details_of(site, study))
 
     @routes.get("/exams/<int:exam>/summary.png")
     def picture(exam: int) -> ResponseReturnValue:
-        folder = details(exam)["results"]
-        return send_file(Path(folder) / "summary.png") if folder and Path(folder).is_dir() else abort(404)
+        result = study_or_404(site, exam).result
+        path = result and site.spool.results(result.folder) / "summary.png"
+        return send_file(path) if path and path.exists() else abort(404)
 
     @routes.post("/exams/<int:exam>/<action>")
     def act(exam: int, action: str) -> ResponseReturnValue:
@@ -73,10 +69,10 @@ def pages(site: Site, devices: Callable[[], list[str]]) -> Blueprint:
 
     @routes.post("/exams/<int:exam>/purge")
     def purge(exam: int) -> ResponseReturnValue:
-        found = details(exam)
-        if request.form.get("patient_id", "").strip() != found["patient_id"]:
+        study = study_or_404(site, exam)
+        if request.form.get("patient_id", "").strip() != study.patient_id:
             flash("Nothing was purged: that is not this patient's ID.", "bad")
-        elif attempt(lambda: actions.purge(site, found["patient_id"], found["issuer"], actor())):
+        elif attempt(lambda: actions.purge(site, study.patient_id, study.issuer, actor())):
             return redirect(url_for(".index"))
         return redirect(url_for(".exam", exam=exam))
 

@@ -4,8 +4,8 @@ from collections.abc import Collection
 
 from storage.tables.people import Role
 
-_ALL, _ADMIN = frozenset(Role), frozenset({Role.ADMIN})
-_CLINICAL, _CLERICAL = _ADMIN | {Role.RADIOLOGIST}, _ADMIN | {Role.COORDINATOR}
+_ALL, _ADMIN, _RADIOLOGIST = frozenset(Role), frozenset({Role.ADMIN}), frozenset({Role.RADIOLOGIST})
+_CLINICAL, _CLERICAL = _ADMIN | _RADIOLOGIST, _ADMIN | {Role.COORDINATOR}
 
 PUBLIC = frozenset(
     {"static", "access.login", "oidc.start", "oidc.finish"}
@@ -14,8 +14,10 @@ PUBLIC = frozenset(
 # By Flask's endpoint, or by the name of an action on an exam.
 RIGHTS = {
     **dict.fromkeys(("access.logout", "access.password", "pages.index", "pages.exam", "pages.picture"), _ALL),
-    **dict.fromkeys(("reading.worklist", "reading.launch", "reading.picture", "api.exam"), _ALL),
-    **dict.fromkeys(("reading.sign", "api.sign"), frozenset({Role.RADIOLOGIST})),
+    **dict.fromkeys(("reading.worklist", "reading.launch", "reading.page", "api.exam"), _ALL),
+    **dict.fromkeys(("viewer.draft", "viewer.scan", "viewer.priors", "viewer.slices"), _ALL),
+    **dict.fromkeys(("viewer.change", "viewer.undo", "viewer.discard"), _RADIOLOGIST),
+    **dict.fromkeys(("viewer.sign", "viewer.decline", "api.sign"), _RADIOLOGIST),
     **dict.fromkeys(("retry", "reanalyse", "resend", "dismiss", "reinstate"), _CLINICAL),
     **dict.fromkeys(("use-series", "use-prior", "exclude-prior", "auto-prior"), _CLINICAL),
     **dict.fromkeys(("export", "link", "unlink"), _CLERICAL),

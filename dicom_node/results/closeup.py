@@ -27,6 +27,7 @@ from inference.volume import Array, Volume
 
 _TILE, _GAP = 336, 8
 _ROWS = (210, 630)
+_IN_PLANE_MM = 0.1
 _FACTS_X = MARGIN + 3 * (_TILE + _GAP) + 20
 # The array axis that each plane cuts, and the letters at its top and right edges.
 _PLANES = {"Axial": (0, "A", "L"), "Coronal": (1, "H", "L"), "Sagittal": (2, "H", "P")}
@@ -82,7 +83,7 @@ def _framing(placed: Placed) -> tuple[Array, float]:
     """The centre, on the key slice, and the side of the view."""
     nodule, volume = placed.nodule, placed.exam.chest.volume
     center = volume.to_grid_mm(nodule.center_mm)
-    center[0] = volume.to_grid_mm(nodule.long_axis_ends[0])[0]
+    center[0] = volume.to_grid_mm(nodule.long_axis_ends)[:, 0].mean()
     return center, max(40.0, 2.4 * nodule.long_axis_mm)
 
 
@@ -122,9 +123,10 @@ def _tile(volume: Volume, center: Array, field_mm: float, plane: str, marked: Fi
         pixels[ndimage.binary_dilation(inside, iterations=3) & ~inside] = WHITE
     tile = Canvas(Image.fromarray(pixels))
     scale = _TILE / field_mm
-    if marked and axis == 0:
-        for ends in (marked.long_axis_ends, marked.short_axis_ends):
-            points = (volume.to_grid_mm(ends) - center)[:, :0:-1] * scale + (_TILE - 1) / 2
+    for ends in (marked.long_axis_ends, marked.short_axis_ends) if marked else ():
+        offsets = volume.to_grid_mm(ends) - center
+        if np.argmax(np.ptp(offsets, axis=0) < _IN_PLANE_MM) == axis:  # a radiologist may measure in any plane
+            points = np.delete(offsets * (-1, 1, 1), axis, 1)[:, ::-1] * scale + (_TILE - 1) / 2
             tile.line([(x, y) for x, y in points])
     tile.text((8, 6), plane, 18, halo=True)
     tile.text((_TILE / 2, 6), top, 18, anchor="ma", halo=True)
@@ -147,7 +149,8 @@ def _facts(canvas: Canvas, nodule: Finding) -> None:
         "Doubling time": nodule.doubling_days and f"{nodule.doubling_days} days",
         "Brock risk": wording.brock(nodule),
         "Radiologist-like suspicion": f"{nodule.suspicion:.2f}",
-        "Detection confidence": f"{min(nodule.confidence, 0.99):.0%}",
+        "Detection confidence": not nodule.added and f"{min(nodule.confidence, 0.99):.0%}",
+        "Added by": nodule.added and "a radiologist",
     }
     for at, (name, value) in enumerate((name, value) for name, value in facts.items() if value):
         y = _ROWS[0] - 38 + 40 * at

@@ -61,6 +61,9 @@ ANSWERS = {True: codes.SCT.Yes, False: codes.SCT.No}
 LOBE_UNCERTAIN = _private("LOBE-UNCERTAIN", "Lobe is uncertain")
 CALCIFIED = _private("CALCIFIED", "Benign calcification")
 SPICULATED = _private("SPICULATED", "Spiculated")
+PROVEN_BENIGN = _private("PROVEN-BENIGN", "Proven benign")
+ADDED = _private("ADDED", "Added by a radiologist")
+EMPHYSEMA_SEEN = _private("EMPHYSEMA-SEEN", "Emphysema, as read by a radiologist")
 CAVITARY = _private("CAVITARY", "Cavitary")
 PLEURAL_CONTACT = _private("PLEURAL", "Contact with the pleura")
 

@@ -44,7 +44,7 @@ def overview_pages(report: Report) -> list[Image.Image]:
             [
                 *wording.cautions(findings),
                 wording.rejected(findings),
-                wording.s_findings(findings),
+                wording.s_findings_in_brief(findings),
                 wording.risk(findings),
             ]
         )

@@ -31,15 +31,21 @@ class Report:
 
     @cached_property
     def placed(self) -> list[Placed]:
-        return [Placed(nodule, self.exam) for nodule in self.findings.nodules] if self.exam else []
+        return self._on_images(self.findings.nodules)
 
     @cached_property
     def doubtful(self) -> list[Placed]:
-        return [Placed(finding, self.exam) for finding in self.findings.doubtful] if self.exam else []
+        return self._on_images(self.findings.doubtful)
 
     @property
     def both_tiers(self) -> list[Placed]:
         return [*self.placed, *self.doubtful]
+
+    def _on_images(self, findings: Sequence[Finding]) -> list[Placed]:
+        """A radiologist's outline may have been drawn on the images that these replace."""
+        if (exam := self.exam) is None:
+            return []
+        return [Placed(one.model_copy(update={"mask": one.mask.on(exam.chest.volume)}), exam) for one in findings]
 
 
 @dataclass(frozen=True)
@@ -65,7 +71,8 @@ class Placed:
 
     @cached_property
     def key_frame(self) -> Frame:
-        return min(self.points, key=lambda frame: abs(frame.grid.to_index(self.nodule.long_axis_ends[0])[0]))
+        middle = np.mean(self.nodule.long_axis_ends, axis=0)
+        return min(self.points, key=lambda frame: abs(frame.grid.to_index(middle)[0]))
 
     def box(self, frame: Frame) -> Array:
         """A closed outline in (column, row), where the first pixel's centre is (0.5, 0.5). It bounds every slice."""

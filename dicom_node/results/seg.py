@@ -53,7 +53,7 @@ def _description(nodule: Finding, algorithm: hd.AlgorithmIdentificationSequence)
         segment_label=wording.name(nodule),
         segmented_property_category=codes.ABNORMAL_STRUCTURE,
         segmented_property_type=codes.finding_type(nodule),
-        algorithm_type="AUTOMATIC",
+        algorithm_type="SEMIAUTOMATIC" if nodule.added or "outline" in nodule.by_hand else "AUTOMATIC",
         algorithm_identification=algorithm,
         tracking_uid=nodule.tracking_uid,
         tracking_id=wording.name(nodule),

@@ -107,6 +107,8 @@ def _assessment(report: Report) -> list[hd.sr.ContentItem]:
     coded += [(codes.CONTEXT, codes.CONTEXTS[findings.context])] if findings.context else []
     coded += [(codes.PRIOR, codes.PRIORS[findings.prior])] if findings.prior else []
     coded += [(codes.PRIOR_LACKING, codes.ANSWERS[True])] if findings.prior_dates and findings.prior_reason else []
+    if (seen := findings.decisions.emphysema_confirmed) is not None:
+        coded.append((codes.EMPHYSEMA_SEEN, codes.ANSWERS[seen]))
     texts = [
         (codes.IMPRESSION, "\r\n".join(wording.impression(findings, report.both_tiers, report.revision))),
         (codes.FINDING, "\r\n".join(wording.details(findings, report.placed))),
@@ -204,6 +206,8 @@ def _numbers(report: Report, placed: Placed, segmentation: Dataset) -> hd.sr.Con
         (codes.SPICULATED, codes.ANSWERS[nodule.spiculated]),
         (codes.PLEURAL_CONTACT, codes.ANSWERS[nodule.pleural_contact]),
         (codes.LOBE_UNCERTAIN, codes.ANSWERS[nodule.near_fissure]),
+        (codes.PROVEN_BENIGN, nodule.proven_benign and codes.ANSWERS[True]),
+        (codes.ADDED, nodule.added and codes.ANSWERS[True]),
     ]
     (group,) = hd.sr.VolumetricROIMeasurementsAndQualitativeEvaluations(
         referenced_segment=hd.sr.ReferencedSegment(
@@ -238,7 +242,7 @@ def _measurements(nodule: Finding) -> list[hd.sr.Measurement]:
         (codes.CHAMBERS, nodule.cavity and nodule.cavity.chambers, codes.NO_UNITS),
         (codes.PRIOR_VOLUME, nodule.prior_volume_mm3, codes.MM3),
         (standard.DCM.AttenuationCoefficient, nodule.mean_hu, codes.HU),
-        (standard.DCM.CertaintyOfFinding, round(100 * nodule.confidence, 2), codes.PERCENT),
+        (standard.DCM.CertaintyOfFinding, None if nodule.added else round(100 * nodule.confidence, 2), codes.PERCENT),
     ]
     first, last = ([hd.sr.Measurement(*row) for row in rows if row[1] is not None] for rows in (leading, further))
     return [*first, *_brock(nodule), *last]

@@ -26,6 +26,19 @@ FLEISCHNER = (
 )
 MOST_IMPRESSION_WORDS = 120
 _MOST_NAMED = 3
+_LONGEST_S_FINDINGS, _MOST_S_WORDS = 200, 24  # in characters and in words; a summary only counts what is longer
+_ASPECTS = {
+    "outline": "outline",
+    "long_axis": "axes",
+    "short_axis": "axes",
+    "attenuation": "type",
+    "solid_core_mm": "solid core",
+    "site": "lobe",
+    "spiculated": "spiculation",
+    "calcified": "calcification",
+    "benign_juxtapleural": "shape",
+    "pairing": "pairing with the prior",
+}
 
 
 def standing(findings: Findings) -> str:
@@ -106,13 +119,22 @@ def name(nodule: Finding) -> str:
     if isinstance(nodule, DoubtfulFinding):
         return f"Doubtful {mark(nodule)}"
     if nodule.verdict == "rejected":
-        return f"Rejected R{nodule.number}"
+        return f"Rejected {mark(nodule)}"
     return f"{_noun(nodule).capitalize()} {nodule.number}"
 
 
 def mark(nodule: Finding) -> str:
     """Its number on a picture."""
-    return f"D{nodule.number}" if isinstance(nodule, DoubtfulFinding) else str(nodule.number)
+    if isinstance(nodule, DoubtfulFinding):
+        return f"D{nodule.number}"
+    return f"R{nodule.number}" if nodule.verdict == "rejected" else str(nodule.number)
+
+
+def by_radiologist(nodule: Finding) -> str:
+    aspects = ", ".join(dict.fromkeys(_ASPECTS[one] for one in nodule.by_hand if one in _ASPECTS))
+    return " ".join(
+        _said(["Added by a radiologist." if nodule.added else "", aspects and f"Set by a radiologist: {aspects}."])
+    )
 
 
 def own_category(nodule: Finding) -> str:
@@ -131,7 +153,11 @@ def short_site(nodule: Nodule) -> str:
 
 
 def kind(nodule: Nodule) -> str:
-    traits = {"spiculated": nodule.spiculated, "juxtapleural": nodule.pleural_contact}
+    traits = {
+        "spiculated": nodule.spiculated,
+        "juxtapleural": nodule.pleural_contact,
+        "proven benign": nodule.proven_benign,
+    }
     return ", ".join([_type(nodule), *filter(traits.get, traits)])
 
 
@@ -176,16 +202,26 @@ def rejected(findings: Findings) -> str:
 
 
 def emphysema(findings: Findings) -> str:
+    read = "A radiologist confirms emphysema." if findings.emphysema_confirmed else ""
+    if findings.decisions.emphysema_confirmed is False:
+        read = "A radiologist sees no emphysema."
     if (measured := findings.emphysema) is None:
-        return ""
+        return read
     lobes = ", ".join(f"{_short_lobe(lobe)} {lobe.laa_950_percent:.1f}%" for lobe in measured.lobes)
     figures = f"LAA-950 {measured.laa_950_percent:.1f}%, corrected for the kernel ({lobes})"
-    return f"Emphysema by density: {grade(measured)}. {figures}."
+    return f"Emphysema by density: {grade(measured)}. {figures}. {read}".strip()
 
 
 def s_findings(findings: Findings) -> str:
     found = "; ".join(finding.description for finding in findings.s_findings)
     return found and f"{'Modifier S' if findings.lung_rads else 'Also found'}: {found}."
+
+
+def s_findings_in_brief(findings: Findings) -> str:
+    """`details` has them in full."""
+    if len(in_full := s_findings(findings)) <= _LONGEST_S_FINDINGS and len(in_full.split()) <= _MOST_S_WORDS:
+        return in_full
+    return f"{in_full.partition(':')[0]}: {len(findings.s_findings)} finding(s), listed in the report."
 
 
 def risk(findings: Findings) -> str:
@@ -209,7 +245,7 @@ def small_print(findings: Findings) -> list[str]:
             FLEISCHNER if findings.fleischner else None,
             SUSPICION if findings.nodules else None,
             STEPPED if stepped else None,
-            NOT_ASSESSED,
+            f"The software's own limits. {NOT_ASSESSED}" if findings.signature else NOT_ASSESSED,
         ]
     )
 
@@ -229,7 +265,7 @@ def impression(findings: Findings, placed: Sequence[Placed] = (), revision: int 
         first, rest = findings.nodules[:named], findings.nodules[named:]
         nodules = [_headline_of(nodule, images) for nodule in first] or [count(findings)]
         doubts = _doubts_in_brief(findings, images, name_one=circumstances is in_full)
-        closing = [resolved_in_brief(findings), s_findings(findings), risk(findings)]
+        closing = [resolved_in_brief(findings), s_findings_in_brief(findings), risk(findings)]
         lines = _said([*opening, *nodules, _pattern(rest), *doubts, *circumstances, *closing])
         if len(" ".join(lines).split()) <= MOST_IMPRESSION_WORDS:
             break
@@ -241,8 +277,9 @@ def details(findings: Findings, placed: Sequence[Placed] = ()) -> list[str]:
     if findings.status != "analysed":
         return []
     nodules = [count(findings), *_sentences(findings.nodules, placed), resolved(findings), rejected(findings)]
+    own_s_findings = s_findings(findings) if findings.decisions.s_findings else None
     note = findings.lung_rads_note if findings.needs_review or findings.decisions.override else None
-    return _said([comparison(findings), note, *findings.limitations, *nodules, emphysema(findings)])
+    return _said([comparison(findings), note, *findings.limitations, *nodules, emphysema(findings), own_s_findings])
 
 
 def doubtful(findings: Findings, placed: Sequence[Placed] = ()) -> list[str]:
@@ -334,4 +371,4 @@ def _sentence(nodule: Finding, image: str) -> str:
         f"detection confidence {nodule.confidence:.0%}" if isinstance(nodule, DoubtfulFinding) else None,
         own_category(nodule),
     ]
-    return f"{'; '.join(_said(parts))}. {nodule.lung_rads_reason or ''}".strip()
+    return " ".join(_said([f"{'; '.join(_said(parts))}.", nodule.lung_rads_reason, by_radiologist(nodule)]))

@@ -1,13 +1,11 @@
 """Inside the analysis process: load the models once, then do what the supervisor orders, under a time limit."""
 
-import faulthandler
 import gc
 import multiprocessing
 import os
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from multiprocessing.connection import Connection
 
 from dicom_node.errors import UserError
@@ -15,6 +13,7 @@ from dicom_node.logs import log
 from dicom_node.results.encode import warm_up
 from dicom_node.settings import Settings
 from dicom_node.site import Site
+from dicom_node.watchdog import time_limit
 from dicom_node.workflow.cache import ImageCache
 from dicom_node.workflow.filing import file_signed
 from dicom_node.workflow.job import Job
@@ -50,21 +49,22 @@ class _Analyst:
     def __init__(self, site: Site, pipeline: Pipeline, name: str, clean_exit: int) -> None:
         self.site, self.pipeline, self.name, self.clean_exit = site, pipeline, name, clean_exit
         self.database, self.cache = site.database, ImageCache(site)
+        self.seconds = site.settings.analysis.time_limit_seconds
         self.lease: leases.Lease | None = None
 
     def start_early(self, study_id: int) -> None:
-        with suppress(Exception), self._time_limit():  # the job will meet the same fault, and answer for it
+        with suppress(Exception), time_limit(self.seconds):  # the job will meet the same fault, and answer for it
             Job(self.site, self.pipeline, self.cache, study_id).start_early()
 
     def work(self, passing: list[int]) -> bool:
         try:
             if unfiled := signatures.claim(self.database):  # a radiologist is waiting
-                with self._time_limit():
+                with time_limit(self.seconds):
                     file_signed(self.site, self.pipeline, unfiled)
                 return True
             self.lease = leases.claim(self.database, self.name, passing)
             if self.lease:
-                with self._time_limit():
+                with time_limit(self.seconds):
                     Job(self.site, self.pipeline, self.cache, self.lease.study_id).run(self.lease)
             return self.lease is not None
         except leases.LeaseLost:
@@ -93,14 +93,3 @@ class _Analyst:
         with suppress(Exception):
             leases.release(self.database, self.name)
         os._exit(self.clean_exit)
-
-    @contextmanager
-    def _time_limit(self) -> Iterator[None]:
-        """This watchdog ends the process even if C code never returns."""
-        seconds = self.site.settings.analysis.time_limit_seconds
-        with open(os.devnull, "w") as nowhere:
-            faulthandler.dump_traceback_later(seconds, exit=True, file=nowhere)
-            try:
-                yield
-            finally:
-                faulthandler.cancel_dump_traceback_later()

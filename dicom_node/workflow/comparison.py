@@ -1,5 +1,8 @@
 """Open the priors that the search has chosen for a leased study, and check each against it."""
 
+from collections.abc import Iterator
+from contextlib import suppress
+
 from dicom_node.assemble.exam import Exam
 from dicom_node.assemble.identity import Identity
 from dicom_node.priors.choice import EarlierStudy, wanted
@@ -70,12 +73,20 @@ class PriorReader:
         kept = self.cache.kept(own.key) if own and own.is_kept else None
         return self.pipeline.analyse(kept) if kept else None
 
+    def compared(self, findings: Findings) -> Iterator[tuple[EarlierStudy, Analysed]]:
+        """The priors that a report was compared with, as far as they are still here."""
+        here = [series for series in self.study.retrievals if series.state == RetrievalState.FETCHED]
+        for chosen in wanted(self.study, here):
+            with suppress(Refusal):
+                if chosen.first.day in findings.prior_dates and (prior := self.open(chosen)):
+                    yield chosen, prior
+
     def _examine(self, lease: Lease, exam: Exam, chosen: EarlierStudy) -> Earlier | None:
         earlier, prior, state = None, None, RetrievalState.FETCHED
         reason: str | None = None
         try:
             if prior := self.open(chosen):
-                earlier = self._matched(exam, prior, chosen)
+                earlier = self.matched(exam, prior, chosen)
             elif chosen.first.reason == _NOT_HERE:
                 state, reason = RetrievalState.REJECTED, "Its images were retrieved, but cannot be read."
             else:
@@ -92,7 +103,8 @@ class PriorReader:
                 searches.mark(session, series, state, reason)
         return earlier
 
-    def _matched(self, exam: Exam, prior: Analysed, chosen: EarlierStudy) -> Earlier:
+    def matched(self, exam: Exam, prior: Analysed, chosen: EarlierStudy) -> Earlier:
+        """Raises WrongPrior unless it is this patient's."""
         doubt = self.patient.doubt(Identity.of(prior.exam.header), chosen.first.own_issuer)
         if doubt and chosen.first.study_uid not in self.study.chosen_priors:
             raise WrongPrior(doubt)

@@ -9,7 +9,6 @@ from pydicom import Dataset, dcmread
 
 from dicom_node.assemble.exam import Exam
 from dicom_node.assemble.identity import text
-from dicom_node.priors.choice import wanted
 from dicom_node.results.report import Predecessor, Report
 from dicom_node.results.source import issuers, subject
 from dicom_node.site import Site
@@ -21,7 +20,6 @@ from inference.findings import Findings
 from inference.refusal import Refusal
 from storage import revisions, signatures, studies
 from storage.tables.exams import Revision, Study
-from storage.tables.states import RetrievalState
 
 _MOST_TRIES_WITH_IMAGES = 4  # images that kill the worker must not keep the signed text from the PACS
 
@@ -32,10 +30,13 @@ def file_signed(site: Site, pipeline: Pipeline, revision: Revision) -> None:
         return
     findings, cache, exam = Findings.model_validate_json(revision.findings), ImageCache(site), None
     if revision.tries <= _MOST_TRIES_WITH_IMAGES:
-        exam = next((one for one in _at_hand(site, cache, study) if _was_signed(one, study, revision)), None)
+        exam = exam_at_hand(site, cache, study, revision.fingerprint)
     if exam:
         reader = PriorReader(site, replace(pipeline, store=StoredAnalyses(site.database, study.id)), cache, study)
-        report, remark = Report(findings, exam.header, exam, list(_priors(reader, findings))), None
+        report, remark = (
+            Report(findings, exam.header, exam, [prior.exam for _, prior in reader.compared(findings)]),
+            None,
+        )
     else:
         report = Report(findings, _header_of_last_report(site, study, revision))
         remark = f"Revision {revision.number} has no pictures or outlines, since its images could not be had."
@@ -45,6 +46,11 @@ def file_signed(site: Site, pipeline: Pipeline, revision: Revision) -> None:
     folder = site.spool.store_results(study.key, files)
     if not signatures.note_files(site.database, revision, folder, remark):
         shutil.rmtree(site.spool.results(folder), ignore_errors=True)
+
+
+def exam_at_hand(site: Site, cache: ImageCache, study: Study, fingerprint: str | None) -> Exam | None:
+    """With those very voxels, from its images or else from its kept lungs."""
+    return next((exam for exam in _at_hand(site, cache, study) if _has_voxels(exam, study, fingerprint)), None)
 
 
 def _at_hand(site: Site, cache: ImageCache, study: Study) -> Iterator[Exam]:
@@ -57,18 +63,10 @@ def _at_hand(site: Site, cache: ImageCache, study: Study) -> Iterator[Exam]:
         yield kept
 
 
-def _was_signed(exam: Exam, study: Study, revision: Revision) -> bool:
-    if revision.fingerprint is None:  # release 0.1.0 recorded none
+def _has_voxels(exam: Exam, study: Study, fingerprint: str | None) -> bool:
+    if fingerprint is None:  # release 0.1.0 recorded none
         return study.fingerprint is None and study.series_uid == text(exam.header, "SeriesInstanceUID")
-    return exam.chest.fingerprint == revision.fingerprint
-
-
-def _priors(reader: PriorReader, findings: Findings) -> Iterator[Exam]:
-    here = [series for series in reader.study.retrievals if series.state == RetrievalState.FETCHED]
-    for chosen in wanted(reader.study, here):
-        with suppress(Refusal):
-            if chosen.first.day in findings.prior_dates and (prior := reader.open(chosen)):
-                yield prior.exam
+    return exam.chest.fingerprint == fingerprint
 
 
 def _header_of_last_report(site: Site, study: Study, revision: Revision) -> Dataset:

@@ -10,6 +10,7 @@ from dicom_node.results.encode import encode
 from dicom_node.results.report import Predecessor, Report
 from dicom_node.results.source import subject
 from dicom_node.site import Site
+from dicom_node.workflow.signing import proposal_digest
 from inference.findings import Findings
 from inference.follow_up.amend import proposal
 from inference.rules.urgency import urgency
@@ -63,6 +64,7 @@ class Publisher:
         automatic, is_news = report.findings, True
         if signed := self.study.signed:
             proposed, is_news = proposal(Findings.model_validate_json(signed.findings), automatic)
+            is_news &= proposal_digest(proposed) != signed.declined
             is_news |= signed.basis != signatures.basis(self.study, _fingerprint(report))
             report = replace(report, findings=proposed)
         revision = self._stored(report, earlier) if is_news else None

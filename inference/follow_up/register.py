@@ -43,6 +43,12 @@ class Registration:
             guess = guess + 0.5 * (place - self._map(guess))
         return _refined(self.prior, self.current, place, guess, np.linalg.inv(self._local_map(guess)[1]), nodule_mm)
 
+    def on_lattice(self, knots: Array) -> Array:
+        """The prior's patient coordinates for a lattice that runs from the current volume's first voxel to its last."""
+        volume = self.current.volume
+        step_mm = (np.array(volume.hu.shape) - 1) * volume.spacing / (knots - 1)
+        return self.prior.volume.to_patient([self._map(step_mm * knot) for knot in np.ndindex(*knots)])
+
     def vessel_correlation(self) -> float | None:
         """The median correlation of the vessel trees at places deep in the lungs; None if too few are in both."""
         lungs, spacing = self.current.lungs, self.current.volume.spacing

@@ -9,12 +9,27 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from inference.anatomy.chest import Chest
-from inference.findings import FINAL, Analysis, DoubtfulFinding, Finding, Nodule, ResolvedNodule, Size, Timepoint, point
+from inference.findings import (
+    FINAL,
+    Addition,
+    Analysis,
+    DoubtfulFinding,
+    Edit,
+    Finding,
+    Nodule,
+    Pairing,
+    ResolvedNodule,
+    Size,
+    Timepoint,
+    point,
+)
 from inference.follow_up.register import Registration
 from inference.follow_up.second_look import WITHIN_MM, second_look
 from inference.models import Models
-from inference.nodules.analyse import same_lesion
+from inference.nodules.by_hand import nodule_at
+from inference.nodules.overlap import same_lesion
 from inference.rules.assessment import Comparison
+from inference.rules.edits import corrected
 from inference.rules.lung_rads import assess
 from inference.volume import Array
 
@@ -70,6 +85,11 @@ class Prior:
                     known.append(_Known(nodule, doubtful, is_final=not doubtful and self._is_final(nodule)))
         return known + [self._as_reported(Nodule(**dict(finding)), finding) for finding in remaining]
 
+    def nodules(self) -> list[ResolvedNodule]:
+        """Each as it would be listed, were it gone."""
+        known = [one for one in self.findings() if not one.doubtful]
+        return [ResolvedNodule(**dict(one.nodule), was_very_suspicious=one.is_final) for one in known]
+
     def _as_reported(self, nodule: Nodule, reported: Finding) -> _Known:
         if reported.verdict:  # a signed size, type and category stand
             return _Known(
@@ -91,7 +111,7 @@ class Prior:
         return assess(Timepoint(day=self.day, size=size), history).category in FINAL
 
 
-def compare(models: Models, analysis: Analysis, priors: Sequence[Prior]) -> Comparison:
+def compare(models: Models, analysis: Analysis, priors: Sequence[Prior], *, recover: bool = True) -> Comparison:
     """Each finding is compared with the exams that cover its place. A nodule that this exam missed is looked for again.
 
     Today's confidence alone decides a finding's tier here.
@@ -107,11 +127,13 @@ def compare(models: Models, analysis: Analysis, priors: Sequence[Prior]) -> Comp
         registration, earlier = prior.registration, prior.findings()
         places = [registration.to_prior(_place(registration.current, n), n.mean_diameter_mm) for n in nodules]
         partners = _pair(models, registration, nodules, places, earlier, threshold)
-        if all(one.prior.limitations for one in later):
+        if recover and all(one.prior.limitations for one in later):
             resolved += _recover(models, registration, nodules, partners, earlier, later)
         later.append(registration)
         for at, partner in partners.items():
             history, volume = histories[at], registration.prior.volume
+            if any(one.day > prior.day and one.size and "pairing" in one.size.by_hand for one in history.values()):
+                continue  # a radiologist has said what came before
             if partner is None:
                 center = point(volume.to_patient(places[at]))
                 empty = Timepoint(day=prior.day, size=None, thickness_mm=volume.thickness_mm, center_mm=center)
@@ -120,6 +142,9 @@ def compare(models: Models, analysis: Analysis, priors: Sequence[Prior]) -> Comp
                 continue
             history[prior.day] = _timepoint(prior, partner, history.get(prior.day))
             tracking.setdefault(at, partner.nodule.tracking_uid)
+            if at not in reported and "site" in partner.nodule.by_hand:
+                site = partner.nodule.side, partner.nodule.lobe
+                nodules[at] = corrected(nodules[at], Edit(tracking_uid=nodules[at].tracking_uid, site=site))
             if partner.reported:
                 reported.setdefault(at, partner.reported.tracking_uid)
                 histories[at] = {timepoint.day: timepoint for timepoint in partner.reported.history} | history
@@ -133,6 +158,25 @@ def compare(models: Models, analysis: Analysis, priors: Sequence[Prior]) -> Comp
         history={uids[at]: tuple(seen[day] for day in sorted(seen)) for at, seen in histories.items()},
         resolved=tuple(resolved),
     )
+
+
+def follow(models: Models, nodule: Nodule, priors: Sequence[Prior]) -> Addition:
+    """One nodule that a radiologist has added, with its past."""
+    alone = Analysis(model_version=models.version, nodules=(nodule,), candidates=(), limitations=())
+    comparison = compare(models, alone, priors, recover=False)
+    (followed,) = *comparison.nodules, *comparison.doubtful
+    return Addition(nodule=followed, history=comparison.history.get(followed.tracking_uid, ()))
+
+
+def pair_at(models: Models, prior: Prior, place: Array, diameter_mm: float | None) -> Pairing:
+    """With the prior's finding at that place, in its patient coordinates, or with what can be outlined there."""
+    findings = prior.findings()
+    known = next((one for one in findings if one.nodule.mask.holds(place)), None)
+    if known is None:
+        found = nodule_at(models, prior.registration.prior, place, diameter_mm)
+        known = next((one for one in findings if same_lesion(one.nodule, found)), _Known(found, doubtful=False))
+    earlier = known.reported.history if known.reported else ()
+    return Pairing(tracking_uid=known.nodule.tracking_uid, history=(*earlier, _timepoint(prior, known, None)))
 
 
 def _timepoint(prior: Prior, known: _Known, remembered: Timepoint | None) -> Timepoint:

@@ -1,25 +1,23 @@
 """Analyse one chest: detect, outline, measure and describe its nodules."""
 
-import uuid
-
 import numpy as np
 from scipy.special import expit
 
 from inference.anatomy.chest import Chest
 from inference.anatomy.emphysema import measure_emphysema
 from inference.anatomy.extent import Extent, Opacity
-from inference.findings import THICK_WALL_MM, Analysis, Attenuation, Candidate, Mask, Nodule, point
+from inference.findings import THICK_WALL_MM, Analysis, Attenuation, Candidate, Nodule, point, tracking_uid
 from inference.models import Models
 from inference.nodules import masses
 from inference.nodules.character import Appearance, appearance, rate
 from inference.nodules.detect import Detection, detect
-from inference.nodules.measure import NEARLY_SOLID_HU, solid_core_mm
+from inference.nodules.measure import measure
 from inference.nodules.outline import Outline, outline
+from inference.nodules.overlap import same_lesion
 from inference.nodules.survey import lobes_of, survey
 from inference.nodules.verify import verify
 
 SMALLEST_MM = 3.0
-_SAME_LESION = 0.4  # the share of the smaller outline that lies in the larger
 _WHOLE_OVER_PART = 1.5  # by volume
 _CALCIFIED, _SMOOTH = 0.8, 0.85  # a trait that lowers the category must be near certain
 _SPICULATED = 0.4  # called wrongly half as often as by one reader against the others
@@ -83,7 +81,7 @@ def _with_masses(
             continue
         if masses.is_mass(opacity) and opacity.certainty >= threshold:
             shape = masses.outline_mass(extent, opacity, chest.volume)
-            mass = _describe(models, chest, shape, round(opacity.certainty, 4))
+            mass = describe_outline(models, chest, shape, round(opacity.certainty, 4))
             if masses.is_explained(opacity, [mass], chest.volume):
                 nodules = [*(nodule for nodule in nodules if not same_lesion(nodule, mass)), mass]
                 continue
@@ -98,34 +96,24 @@ def confidence(models: Models, detection: Detection) -> float:
 def describe(models: Models, chest: Chest, detection: Detection) -> Nodule:
     volume = chest.volume
     shape = outline(models.outliners, volume.hu, volume.spacing, detection.center, detection.diameter_mm)
-    return _describe(models, chest, shape, confidence(models, detection))
+    return describe_outline(models, chest, shape, confidence(models, detection))
 
 
-def _describe(models: Models, chest: Chest, shape: Outline, certainty: float) -> Nodule:
+def describe_outline(models: Models, chest: Chest, shape: Outline, certainty: float) -> Nodule:
     volume = chest.volume
     look = appearance(volume.hu, shape)
     traits = rate(models.raters, look.slices, look.measurements)
     attenuation = attenuation_of(traits, look)
-    center = point(volume.to_patient(shape.center))
     place = lobes_of(models, chest).locate((shape.start + np.argwhere(shape.mask)) * volume.spacing)
-    long_ends, short_ends = (
-        volume.grid.to_patient(shape.start + e) for e in (look.axes.long_ends, look.axes.short_ends)
-    )
+    measured = measure(volume, shape, look.axes, look.core_mm)
     return Nodule(
-        tracking_uid=f"2.25.{uuid.uuid5(uuid.NAMESPACE_OID, f'{chest.fingerprint} {center}').int}",
-        center_mm=center,
+        **dict(measured),
+        tracking_uid=tracking_uid(f"{chest.fingerprint} {measured.center_mm}"),
         confidence=certainty,
-        volume_mm3=round(shape.volume_mm3, 1),
         mean_diameter_mm=look.axes.mean_mm,
-        long_axis_mm=look.axes.long_mm,
-        short_axis_mm=look.axes.short_mm,
-        long_axis_ends=(point(long_ends[0]), point(long_ends[1])),
-        short_axis_ends=(point(short_ends[0]), point(short_ends[1])),
-        mean_hu=round(float(volume.hu[shape.region][shape.mask].mean())),
         suspicion=round(suspicion_of(traits), 3),
         attenuation=attenuation,
         solid_core_mm=min(look.core_mm, look.axes.mean_mm) if attenuation == "part-solid" else None,
-        core_range_mm=(look.core_mm, solid_core_mm(volume.hu, shape, NEARLY_SOLID_HU)),
         cavity=look.cavity,
         calcified=is_calcified(traits, look),
         spiculated=is_spiculated(traits, look),
@@ -134,7 +122,6 @@ def _describe(models: Models, chest: Chest, shape: Outline, certainty: float) ->
         side=place.side,
         lobe=place.lobe,
         near_fissure=place.near_fissure,
-        mask=Mask.of(shape.mask, shape.start, volume.grid),
     )
 
 
@@ -168,13 +155,6 @@ def _looks_like_lymph_node(traits: dict[str, float], look: Appearance, on_fissur
     smooth = traits["smooth"] >= _SMOOTH and traits["spiculated"] < 0.1
     lies_flat = on_fissure or (look.pleural_share >= _BROADLY_ON_PLEURA and flattened)
     return lies_flat and smooth and not look.cavity
-
-
-def same_lesion(one: Nodule, other: Nodule) -> bool:
-    small, large = sorted((one, other), key=lambda nodule: nodule.volume_mm3)
-    if np.linalg.norm(np.subtract(small.center_mm, large.center_mm)) > large.long_axis_mm + small.long_axis_mm:
-        return False
-    return bool(large.mask.holds(small.mask.grid.to_patient(np.argwhere(small.mask.voxels))).mean() >= _SAME_LESION)
 
 
 def _overlaps(one: Nodule, other: Nodule) -> bool:

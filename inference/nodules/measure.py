@@ -6,9 +6,10 @@ import numpy as np
 from scipy import ndimage
 from scipy.spatial import ConvexHull
 
+from inference.findings import Mask, Measurement, point
 from inference.nodules.outline import Outline
 from inference.rules.lung_rads import mean_diameter
-from inference.volume import Array, box
+from inference.volume import Array, Volume, box
 
 _SUBPIXELS = 4
 _SOLID_HU = -300
@@ -29,6 +30,24 @@ class Axes:
     @property
     def mean_mm(self) -> float:
         return mean_diameter(self.long_mm, self.short_mm)
+
+
+def measure(volume: Volume, outline: Outline, calipers: Axes, core_mm: float) -> Measurement:
+    """In patient coordinates."""
+    long_ends, short_ends = (
+        volume.grid.to_patient(outline.start + ends) for ends in (calipers.long_ends, calipers.short_ends)
+    )
+    return Measurement(
+        mask=Mask.of(outline.mask, outline.start, volume.grid),
+        center_mm=point(volume.to_patient(outline.center)),
+        volume_mm3=round(outline.volume_mm3, 1),
+        mean_hu=round(float(volume.hu[outline.region][outline.mask].mean())),
+        core_range_mm=(core_mm, solid_core_mm(volume.hu, outline, NEARLY_SOLID_HU)),
+        long_axis_mm=calipers.long_mm,
+        short_axis_mm=calipers.short_mm,
+        long_axis_ends=(point(long_ends[0]), point(long_ends[1])),
+        short_axis_ends=(point(short_ends[0]), point(short_ends[1])),
+    )
 
 
 def axes(share: Array, mask: Array, spacing: Array) -> Axes:

@@ -15,18 +15,20 @@ from inference.findings import (
     Finding,
     Findings,
     Nodule,
-    Override,
     PriorStatus,
     ResolvedNodule,
+    SFinding,
     Signature,
     Timepoint,
     Verdict,
 )
 from inference.rules import brock, emphysema, fleischner, lung_rads
 from inference.rules.doubling import doubling_days
+from inference.rules.edits import as_last_signed
 from inference.rules.verdicts import standing_verdict
 
 _MOST_DOUBTFUL = 3
+_NO_DECISIONS = Decisions()
 _SET_BY_HAND = "Set by a radiologist, where the rules give {}."
 
 
@@ -57,7 +59,9 @@ def assess_exam(analysis: Analysis, comparison: Comparison, circumstances: Circu
     tiers = Tiers()
     for detected, tier in ((comparison.nodules, tiers.nodules), (comparison.doubtful, tiers.doubtful)):
         for nodule in detected:
-            finding = _finding(nodule, comparison, circumstances)
+            history = comparison.history.get(nodule.tracking_uid, ())
+            as_signed = as_last_signed(nodule, history, circumstances.day)
+            finding = assess_finding(as_signed, history, comparison.status, circumstances)
             verdict = standing_verdict(finding, circumstances.day)
             {"confirmed": tiers.nodules, "rejected": tiers.rejected, None: tier}[verdict].append(finding)
     return conclude(analysis, comparison, circumstances, tiers)
@@ -68,7 +72,7 @@ def conclude(
     comparison: Comparison,
     circumstances: Circumstances,
     tiers: Tiers,
-    override: Override | None = None,
+    decisions: Decisions = _NO_DECISIONS,
     signature: Signature | None = None,
 ) -> Findings:
     """From the findings to the exam. A signature ends every doubt that only asked for a radiologist's look.
@@ -83,6 +87,7 @@ def conclude(
     doubts = _doubts(analysis, comparison, findings)
     category, note = lung_rads.exam_category([(one.change, one.lung_rads or "1") for one in findings], doubts)
     is_hedged = is_screen and note is not None and category != "0"
+    override = decisions.override
     if override := (override if is_screen and override and override.category != category else None):
         reason = override.reason if override.reason[-1] in ".!?" else f"{override.reason}."
         note = f"A radiologist set category {override.category}, where the rules give {category}: {reason}"
@@ -93,7 +98,8 @@ def conclude(
     assumptions = brock.assumptions(
         patient, count, follow_up=comparison.status == "compared", emphysema=circumstances.emphysema_confirmed
     )
-    advice = fleischner.advice(findings, patient.age_years, in_doubt=bool(doubts), needs_review=bool(review))
+    unproven = [one for one in findings if not one.proven_benign]
+    advice = fleischner.advice(unproven, patient.age_years, in_doubt=bool(doubts), needs_review=bool(review))
     return Findings(
         status="analysed",
         context=circumstances.context,
@@ -111,14 +117,20 @@ def conclude(
         limitations=analysis.limitations,
         emphysema=analysis.emphysema,
         emphysema_confirmed=circumstances.emphysema_confirmed,
-        s_findings=emphysema.s_findings(analysis.emphysema),
+        s_findings=_s_findings(analysis, decisions),
         suspicion=max((finding.suspicion for finding in findings), default=0.0),
         brock_assumptions=assumptions if any(finding.brock is not None for finding in findings) else None,
         model_version=analysis.model_version,
         circumstances=circumstances,
-        decisions=Decisions(override=override),
+        decisions=decisions.model_copy(update={"override": override}),
         signature=signature,
     )
+
+
+def _s_findings(analysis: Analysis, decisions: Decisions) -> tuple[SFinding, ...]:
+    """A radiologist's word on emphysema takes the place of the density's."""
+    is_read = decisions.emphysema_confirmed is False or any(one.kind == "emphysema" for one in decisions.s_findings)
+    return (*decisions.s_findings, *(() if is_read else emphysema.s_findings(analysis.emphysema)))
 
 
 def _why_no_lung_rads(circumstances: Circumstances) -> str | None:
@@ -176,7 +188,7 @@ def _review_note(doubtful: list[DoubtfulFinding], resolved: Sequence[ResolvedNod
 
 
 def _with_brock(finding: Finding, count: int, circumstances: Circumstances) -> Finding:
-    if not brock.counts(finding) or finding.is_mass:
+    if not brock.counts(finding) or finding.is_mass or finding.proven_benign:
         return finding
     low, high = brock.probability_range(
         finding, count, circumstances.patient, emphysema=circumstances.emphysema_confirmed
@@ -184,22 +196,23 @@ def _with_brock(finding: Finding, count: int, circumstances: Circumstances) -> F
     return finding.model_copy(update={"brock": high, "brock_range": (low, high) if low != high else None})
 
 
-def _finding(nodule: Nodule, comparison: Comparison, circumstances: Circumstances) -> Finding:
-    history = comparison.history.get(nodule.tracking_uid, ())
+def assess_finding(
+    nodule: Nodule, history: tuple[Timepoint, ...], prior: PriorStatus, circumstances: Circumstances
+) -> Finding:
+    """By itself, so with no number or Brock score yet."""
     now = Timepoint(day=circumstances.day, size=nodule, thickness_mm=circumstances.thickness_mm)
     assessment = lung_rads.assess(now, history)
     last = history[-1] if history else None
     before = last.size if last else None
+    by_volume = before and not (nodule.is_cyst or nodule.has_axes_by_hand or before.has_axes_by_hand)
     return Finding(
         **dict(nodule),
         number=0,
-        change=assessment.change if history or comparison.status == "none" else "unknown",
+        change=assessment.change if history or prior == "none" else "unknown",
         prior_center_mm=last.center_mm if last and before else None,
         prior_volume_mm3=before.volume_mm3 if before else None,
         prior_mean_diameter_mm=before.mean_diameter_mm if before else None,
-        doubling_days=doubling_days(last, now)
-        if last and assessment.change == "growing" and not nodule.is_cyst
-        else None,
+        doubling_days=doubling_days(last, now) if last and by_volume and assessment.change == "growing" else None,
         lung_rads=assessment.category,
         lung_rads_reason=assessment.reason,
         brock=None,

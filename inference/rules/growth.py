@@ -123,6 +123,8 @@ def _repeat_noise(size_tenths: int) -> float:
 
 def _bulk_mm(old: Size, new: Size) -> float:
     """An irregular nodule's axes shift with the slice that happens to be its largest; its volume does not."""
+    if old.has_axes_by_hand or new.has_axes_by_hand:
+        return new.mean_diameter_mm - old.mean_diameter_mm
     return math.cbrt(6 / math.pi * new.volume_mm3) - math.cbrt(6 / math.pi * old.volume_mm3)
 
 

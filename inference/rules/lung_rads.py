@@ -109,6 +109,8 @@ def _assess(readings: list[Reading], before: _Standing | None, *, was_absent: bo
         last = readings[-2]
         change = "growing" if grown else "shrinking" if whole(last.size) - whole(size) > GROWTH_TENTHS else "stable"
         rows += [*_crossings(last, size), *_stepped(before, last, now, grown)]
+    if size.proven_benign:
+        return Assessment(change, "1" if size.calcified else "2", "A radiologist has marked it as proven benign.")
     if before and before.category in FINAL:
         rows.append(
             (

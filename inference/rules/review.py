@@ -1,24 +1,48 @@
 """A radiologist's decisions, applied to the node's own findings through the same rules."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from datetime import date
 
-from inference.findings import Analysis, Decisions, Finding, Findings, Override, Signature, Timepoint
+from inference.findings import (
+    Analysis,
+    Decisions,
+    Edit,
+    Finding,
+    Findings,
+    Nodule,
+    Override,
+    Pairing,
+    ResolvedNodule,
+    Signature,
+    Timepoint,
+    tracking_uid,
+)
 from inference.refusal import Refusal
 from inference.rules import lung_rads
-from inference.rules.assessment import Comparison, Tiers, conclude
+from inference.rules.assessment import Comparison, Tiers, assess_finding, conclude
+from inference.rules.edits import corrected
 
 
 def review(automatic: Findings, decisions: Decisions, signature: Signature | None = None) -> Findings:
     """`automatic` is what the node said of an analysed exam, with its circumstances.
 
-    Each finding keeps the assessment that the radiologist saw. Only decisions that change something are recorded.
+    A finding that is not edited keeps the assessment that the radiologist saw. Only decisions that change something
+    are recorded.
     """
-    circumstances = automatic.circumstances
-    assert circumstances is not None and automatic.prior is not None
+    circumstances, prior = automatic.circumstances, automatic.prior
+    assert circumstances is not None and prior is not None
+    if decisions.emphysema_confirmed is not None:
+        circumstances = replace(circumstances, emphysema_confirmed=decisions.emphysema_confirmed)
+    additions = [one for one in decisions.added if one.nodule.tracking_uid not in decisions.reject]
+    added = [
+        assess_finding(one.nodule, one.history, prior, circumstances).model_copy(update={"added": True})
+        for one in additions
+    ]
+    edits = _edits([*automatic.all_tiers, *added], decisions)
     tiers, reject, accept = Tiers(), [], []
     for found, tier in (
-        (automatic.nodules, tiers.nodules),
+        ((*automatic.nodules, *added), tiers.nodules),
         (automatic.doubtful, tiers.doubtful),
         (automatic.rejected, tiers.rejected),
     ):
@@ -31,6 +55,8 @@ def review(automatic: Findings, decisions: Decisions, signature: Signature | Non
                 goes_to = tiers.nodules
                 accept.append(one.tracking_uid)
             plain = Finding.model_validate(dict(one) | {"brock": None, "brock_range": None})  # less what its tier gave
+            if edit := edits.get(one.tracking_uid):
+                plain = _edited(plain, edit, automatic)
             goes_to.append(with_category(plain, circumstances.day))
     analysis = Analysis(
         model_version=automatic.model_version or "",
@@ -39,14 +65,17 @@ def review(automatic: Findings, decisions: Decisions, signature: Signature | Non
         limitations=automatic.limitations,
         emphysema=automatic.emphysema,
     )
-    comparison = Comparison(
-        automatic.prior, (), automatic.prior_reason, automatic.prior_dates, resolved=automatic.resolved
-    )
-    findings = conclude(analysis, comparison, circumstances, tiers, decisions.override, signature)
-    same_nodules = _uids(findings.nodules) == _uids(automatic.nodules)
+    released = [edit.pairing.released for edit in edits.values() if edit.pairing and edit.pairing.released]
+    present = _uids([*tiers.nodules, *tiers.doubtful, *tiers.rejected]) - _uids(automatic.all_tiers)
+    present |= {edit.pairing.tracking_uid for edit in edits.values() if edit.pairing}
+    resolved = tuple(one for one in (*automatic.resolved, *released) if one.tracking_uid not in present)
+    comparison = Comparison(prior, (), automatic.prior_reason, automatic.prior_dates, resolved=resolved)
+    recorded = {"reject": tuple(reject), "accept": tuple(accept), "added": tuple(additions)}
+    decisions = decisions.model_copy(update=recorded | {"edits": tuple(edits.values())})
+    findings = conclude(analysis, comparison, circumstances, tiers, decisions, signature)
+    same_nodules = _uids(findings.nodules) == _uids(automatic.nodules) and not any(e.outline for e in edits.values())
     return findings.model_copy(
         update={
-            "decisions": Decisions(reject=tuple(reject), accept=tuple(accept), override=findings.decisions.override),
             "risk": automatic.risk if same_nodules else None,  # the site's model was shown the node's nodules
             "min_confidence": automatic.min_confidence,
         }
@@ -73,11 +102,20 @@ def decide(
     if override and seen.lung_rads is None:
         raise Refusal("This exam is no screen, so it takes no Lung-RADS category.")
     is_unchanged = reject.isdisjoint(_uids(seen.nodules)) and accept <= _uids(seen.nodules)
-    return Decisions(
-        reject=tuple(sorted({*before.reject, *reject} - accept)),
-        accept=tuple(sorted({*before.accept, *accept} - reject)),
-        override=override or (before.override if is_unchanged and not by_rule else None),
+    reject, accept = ({one.key for one in seen.all_tiers if one.tracking_uid in uids} for uids in (reject, accept))
+    return before.model_copy(
+        update={
+            "reject": tuple(sorted({*before.reject, *reject} - accept)),
+            "accept": tuple(sorted({*before.accept, *accept} - reject)),
+            "override": override or (before.override if is_unchanged and not by_rule else None),
+        }
     )
+
+
+def unpaired(key: str, history: tuple[Timepoint, ...], released: ResolvedNodule | None) -> Pairing:
+    """For the finding with that key and history: it was not in the latest prior, and so it is new."""
+    empty = tuple(Timepoint(day=one.day, size=None, center_mm=one.center_mm) for one in history[-1:])
+    return Pairing(tracking_uid=tracking_uid(f"{key} unpaired"), history=empty, released=released)
 
 
 def with_category(finding: Finding, day: date) -> Finding:
@@ -86,6 +124,36 @@ def with_category(finding: Finding, day: date) -> Finding:
         return finding
     assessment = lung_rads.assess(Timepoint(day=day, size=finding), finding.history)
     return finding.model_copy(update={"lung_rads": assessment.category, "lung_rads_reason": assessment.reason})
+
+
+def _edits(findings: list[Finding], decisions: Decisions) -> dict[str, Edit]:
+    """A prior's nodule has one successor: the finding that was last paired with it by hand. Any other is unpaired."""
+    heirs = {
+        edit.pairing.tracking_uid: edit.tracking_uid
+        for edit in decisions.edits
+        if edit.pairing and edit.tracking_uid in _uids(findings)
+    }
+    edits = {}
+    for one in findings:
+        edit = decisions.edit_of(one.key)
+        uid, history = (edit.pairing.tracking_uid, edit.pairing.history) if edit.pairing else (one.key, one.history)
+        if heirs.get(uid, one.key) != one.key:
+            released = edit.pairing.released if edit.pairing else None
+            edit = edit.model_copy(update={"pairing": unpaired(one.key, history, released)})
+        if not edit.is_empty:
+            edits[one.key] = edit
+    return edits
+
+
+def _edited(finding: Finding, edit: Edit, automatic: Findings) -> Finding:
+    assert automatic.circumstances is not None and automatic.prior is not None
+    uid, history = finding.tracking_uid, finding.history
+    if edit.pairing:
+        uid, history = edit.pairing.tracking_uid, edit.pairing.history
+    nodule = corrected(Nodule(**dict(finding)), edit).model_copy(update={"tracking_uid": uid})
+    assessed = assess_finding(nodule, history, automatic.prior, automatic.circumstances)
+    detected_as = None if uid == finding.tracking_uid else finding.tracking_uid
+    return assessed.model_copy(update={"added": finding.added, "detected_as": detected_as})
 
 
 def _uids(findings: Collection[Finding]) -> set[str]:

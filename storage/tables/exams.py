@@ -242,6 +242,20 @@ class SignedRecord(Base):
     basis: Mapped[str]  # a digest of whose study it was, and of its voxels
     category: Mapped[str | None]
     findings: Mapped[str]
+    declined: Mapped[str | None]  # a digest of the amendment that a radiologist has declined since
+
+
+class Draft(Base):
+    """A radiologist's unsigned work on an exam. `content` is opaque here."""
+
+    __tablename__ = "drafts"
+    __table_args__ = (UniqueConstraint("study_id", "user_id"),)
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    study_id: Mapped[int] = belongs_to("studies")
+    user_id: Mapped[int] = belongs_to("users")
+    content: Mapped[str]
+    changed_at: Mapped[float]
 
 
 class Delivery(Base):
