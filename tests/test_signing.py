@@ -1,4 +1,4 @@
-"""Reading and signing, through the API and the form, from routing to the signed objects and on to next year."""
+"""Reading and signing, through the API, from routing to the signed objects and on to next year."""
 
 import json
 import re
@@ -35,7 +35,7 @@ class Radiologist:
         """As after a restart with those settings."""
         site = self.node.site
         self.node = SteppedNode(replace(site, settings=site.settings.model_copy(update=sections)), self.node.pipeline)
-        self.client = console(self.node.site).test_client()
+        self.client = console(self.node.site, self.node.pipeline).test_client()
         return self.node
 
     def get(self, path):
@@ -53,7 +53,7 @@ class Radiologist:
         return answer.json["findings"]
 
     def worklist(self):
-        return [int(number) for number in re.findall(r'href="/exams/(\d+)"', self.get("/worklist").text)]
+        return [int(number) for number in re.findall(r'href="/exams/(\d+)/read"', self.get("/worklist").text)]
 
 
 @pytest.fixture
@@ -167,7 +167,7 @@ def test_a_late_prior_asks_for_an_amendment_and_replaces_nothing(anna, pacs, che
     assert [one["id"] for one in exams.search(node.site, state="attention")] == anna.worklist() == [exam]
     assert (proposed["findings"]["lung_rads"], proposed["findings"]["signature"]) == ("4B", None)
     assert [one["side"] for one in proposed["findings"]["rejected"]] == ["left"]
-    assert all(words in anna.get(f"/exams/{exam}").text for words in ("Lung-RADS 3", "Lung-RADS 4B", "proposed"))
+    assert all(words in anna.get(f"/api/viewer/{exam}").text for words in ("Lung-RADS 3", "Lung-RADS 4B", "proposed"))
     assert anna.post(chest, revision=2).status_code == 409
     node.act("resend", chest)
     assert len({report.SOPInstanceUID for report in reports(pacs)}) == 2
@@ -242,7 +242,7 @@ def test_only_signed_results_leave_and_a_shadow_exam_waits_for_its_release(anna,
     assert_valid(pacs.received[before:], tmp_path)
 
 
-def test_the_worklist_the_link_and_the_form(anna, pacs, chest, clear_chest):
+def test_the_worklist_and_the_link(anna, pacs, chest, clear_chest):
     negative = changed(as_study(clear_chest), PatientID="OTHER", AccessionNumber="A/1 ü")
     refused = changed(as_study(chest[::3]), PatientID="THIRD", AccessionNumber="A/1 ü")
     for images in (negative, refused, chest):
@@ -250,7 +250,7 @@ def test_the_worklist_the_link_and_the_form(anna, pacs, chest, clear_chest):
         node = anna.node.run()
     assert anna.worklist() == [3, 2, 1]
     assert anna.post(refused, revision=1).status_code == 409
-    assert anna.get("/open?accession=A/1 ü&patient=OTHER").location == "/exams/1"
+    assert anna.get("/open?accession=A/1 ü&patient=OTHER").location == "/exams/1/read"
     assert "Several exams" in anna.get("/open?accession=A/1 ü").text
     assert [anna.get(f"/open?{query}").status_code for query in ("accession=A", "accession=", "patient=OTHER")] == [
         404,
@@ -261,21 +261,13 @@ def test_the_worklist_the_link_and_the_form(anna, pacs, chest, clear_chest):
     browser = anna.client
     browser.get(link := f"/open?study={chest[0].StudyInstanceUID}")
     assert browser.log_in(Role.RADIOLOGIST).location == link
-    page = browser.get(link, follow_redirects=True).text
-    for address in re.findall(r'<img src="(.+?)"', page):
-        assert Image.open(BytesIO(browser.get(address).data)).size == (1440, 1080)
-    right, reason = uid(anna.read(chest)["findings"], "right"), '"><b>Mrs Marked'
-    choices = {"revision": 1, "reject": right, "category": "4X", "reason": reason}
-    assert browser.post("/exams/3/sign", data=choices | {"sign": 1}).status_code == 400  # from another site
-    preview = browser.submit("/exams/3/sign", **choices).text
-    assert "Lung-RADS 4X: Very suspicious" in preview and "<b>" not in preview
-    assert node.shown(chest)["review"] == "unsigned"
-
-    anna.sign(chest)  # in another tab
-    stale = browser.submit("/exams/3/sign", **choices, sign=1)
-    assert stale.status_code == 409
-    assert re.search(rf'name="reject" value="{right}"[^>]* checked', stale.text) and "Mrs Marked" in stale.text
-    assert browser.submit("/exams/3/sign", **choices | {"revision": 2}, sign=1).location == "/exams/3"
+    assert browser.get(link).location == "/exams/3/read"
+    assert browser.get("/exams/2/read").location == "/exams/2"  # it was refused, so there is nothing to read
+    assert browser.post("/api/exams/3/sign", json={"revision": 1}).status_code == 400  # from another site
+    anna.sign(chest, category="4X", reason=(reason := '"><b>Mrs Marked'))
+    node.run()
+    assert "<b>" not in browser.get("/exams/3").text
+    assert Image.open(BytesIO(browser.get("/exams/3/summary.png").data)).size == (1440, 1080)
     assert (node.run().shown(chest)["lung_rads"], anna.worklist(), flags(pacs, chest)[1:]) == (
         "4X",
         [2, 1],

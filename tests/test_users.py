@@ -4,13 +4,10 @@ import io
 import json
 import re
 from importlib import import_module
-from operator import attrgetter
 from urllib.parse import urlsplit
 
-import oidc_provider_mock
 import pytest
 import requests
-from authlib.oauth2 import OAuth2Request
 
 from dicom_node.admin import exams, users
 from dicom_node.cli import ROLES, main
@@ -20,6 +17,7 @@ from dicom_node.errors import UserError
 from storage import backup, clock, logins
 from storage.tables.people import Role
 from tests.support.console import PASSWORD, console, quick_hashes, staff
+from tests.support.provider import Provider
 from tests.test_storage import arrive, open_site, postgres, site  # noqa: F401
 
 R, C, A = Role
@@ -154,12 +152,13 @@ OPEN_TO = {
     "POST /logout": {R, C, A},
     "GET /exams/1": {R, C, A},
     "GET /exams/1/summary.png": {R, C, A},
-    "GET /exams/1/revisions/1/pictures/1.png": {R, C, A},
+    "GET /exams/1/read": {R, C, A},
+    **{f"GET /api/viewer/{path}": {R, C, A} for path in ("1", "1/scan", "1/priors", "slices/a.b/0/0-1")},
+    **{f"POST /api/viewer/1/{name}": {R} for name in ("change", "undo", "discard", "sign", "decline")},
     "GET /worklist": {R, C, A},
     "GET /open": {R, C, A},
     "GET /api/exams/1": {R, C, A},
     "POST /api/exams/1/sign": {R},
-    "POST /exams/1/sign": {R},
     **{f"POST /exams/1/{name}": {R, A} for name in ("retry", "reanalyse", "resend", "dismiss", "reinstate")},
     **{f"POST /exams/1/{name}": {R, A} for name in ("use-series", "use-prior", "exclude-prior", "auto-prior")},
     **{f"POST /exams/1/{name}": {C, A} for name in ("link", "unlink")},
@@ -170,7 +169,12 @@ OPEN_TO = {
 }
 
 
+def own(endpoints):
+    return {name for name in endpoints if not name.startswith("programme.")}
+
+
 def test_each_route_against_each_role(node):
+    """The programme's routes have a test of their own."""
     tokens = staff(node.configure(1).site)
     arrive(node.site)
     app, tried = console(node.site), set()
@@ -184,8 +188,8 @@ def test_each_route_against_each_role(node):
         stranger = app.test_client().open(**asked)
         assert stranger.status_code == 401 if path.startswith("/api/") else stranger.location == "/login", line
         assert app.test_client().open(**asked, headers={"Authorization": "Bearer wrong"}).status_code == 401
-    assert tried == set(app.view_functions) - PUBLIC
-    assert {name for name in RIGHTS if "." in name} == tried - {"pages.act"}
+    assert tried == own(app.view_functions) - PUBLIC
+    assert own(name for name in RIGHTS if "." in name) == tried - {"pages.act"}
     for role in Role:
         page = app.test_client().get("/exams/1", headers=tokens[role]).text
         assert all(role in OPEN_TO[f"POST {path}"] for path in re.findall(r'method="post" action="(.+?)"', page))
@@ -218,30 +222,23 @@ def test_a_backup_carries_the_users(site, tmp_path):  # noqa: F811
 
 
 @pytest.fixture(scope="module")
-def issuer():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("AUTHLIB_INSECURE_TRANSPORT", "1")
-        patch.setenv("no_proxy", "localhost")
-        for name in ("redirect_uri", "data"):  # the provider reads these where Authlib had them before 1.10
-            patch.setattr(OAuth2Request, name, property(attrgetter(f"payload.{name}")), raising=False)
-        with oidc_provider_mock.run_server_in_thread(require_nonce=True) as server:
-            yield f"http://localhost:{server.server_port}"
+def issuer(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch, Provider(tmp_path_factory.mktemp("oidc"), "http://localhost") as server:
+        patch.setenv("no_proxy", "127.0.0.1")
+        yield server.start()
 
 
-def with_provider(node, issuer):
-    section = (
-        f'[oidc]\nissuer = "{issuer}/"\nclient_id = "ldct"\nclient_secret = "secret"\nconsole_url = "http://localhost"\n'
-        'roles_claim = "realm.roles"\nradiologists = ["chest"]\nadmins = ["it"]'
-    )
-    return console(node.configure(1, section).site)
+def with_provider(node, issuer, address=None):
+    return console(node.configure(1, issuer.section(address)).site)
 
 
 def way_back(browser, issuer, subject, groups, **claims):
     """The person logs in at the provider, which then sends the browser to this address."""
-    requests.put(f"{issuer}/users/{subject}", json={"realm": {"roles": groups}, **claims}).raise_for_status()
-    onward = browser.get("/login/oidc").location
-    assert "code_challenge=" in onward
-    back = urlsplit(requests.post(onward, {"sub": subject}, allow_redirects=False).headers["Location"])
+    issuer.knows(subject, groups, **claims)
+    with requests.Session() as there:
+        form = there.get(browser.get("/login/oidc").location)
+        resume = there.post(form.url, {"account": subject}, allow_redirects=False).headers["Location"]
+        back = urlsplit(there.get(resume, allow_redirects=False).headers["Location"])
     return f"{back.path}?{back.query}"
 
 
@@ -273,8 +270,8 @@ def test_single_sign_on(node, issuer):
 
 def test_a_provider_that_is_misnamed_leaves_local_logins_working(node, issuer):
     with pytest.raises(UserError, match="https://"):
-        with_provider(node, "http://login.example.org")
-    browser = with_provider(node, f"{issuer}/wrong").test_client()
+        with_provider(node, issuer, "http://login.example.org")
+    browser = with_provider(node, issuer, f"{issuer.url}/wrong").test_client()
     staff(node.site)
     assert "cannot be reached" in browser.get("/login/oidc").text
     assert browser.log_in(R).status_code == 302

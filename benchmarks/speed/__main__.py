@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.speed.administration import administration
+from benchmarks.speed.reading import reading
 from benchmarks.speed.receiving import receiving
 from benchmarks.speed.reporting import reporting
 from benchmarks.speed.stages import stages
@@ -18,7 +19,9 @@ from dicom_node.logs import quieten_libraries
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, metavar="DATA", help="a data folder, with whole scans in scans/")
-    parser.add_argument("parts", nargs="*", metavar="PART", help="reporting, receiving, administration or stages")
+    parser.add_argument(
+        "parts", nargs="*", metavar="PART", help="reporting, receiving, reading, administration or stages"
+    )
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--peer-rounds", type=int, default=2, help="of MONAI's network, at minutes each")
     options = parser.parse_args()
@@ -26,6 +29,7 @@ def main():
     parts = {
         "receiving": receiving,
         "reporting": partial(reporting, peer_rounds=options.peer_rounds),
+        "reading": reading,
         "administration": administration,
         "stages": stages,
     }

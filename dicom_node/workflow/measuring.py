@@ -96,7 +96,7 @@ class Measurer:
             day=_prior(earlier).day,
             scan=scans.store(self.site, earlier.exam),
             knots=knots.tolist(),
-            warp=earlier.registration.on_lattice(knots).round(1).ravel().tolist(),
+            warp=tuple(earlier.registration.on_lattice(knots).round(1).ravel().tolist()),
             findings=tuple(known.nodule for known in _prior(earlier).findings()),
         )
 

@@ -124,7 +124,7 @@ def _updated(
 
 def _as_edit(added: Finding, edit: Edit) -> Edit:
     """The node now finds what a radiologist had added. It stays as the radiologist saw it."""
-    as_seen = {name: getattr(added, name) for name in (*TRAITS, "solid_core_mm")}
+    as_seen: dict[str, object] = {name: getattr(added, name) for name in (*TRAITS, "solid_core_mm")}
     as_seen |= {"outline": Measurement(**dict(added)), "site": (added.side, added.lobe)}
     as_seen["attenuation"] = None if added.cavity else added.attenuation
     if added.has_axes_by_hand:
@@ -144,7 +144,8 @@ def _twin(finding: Finding, among: Iterable[Finding]) -> Finding | None:
 
 def _looks_worse(before: Finding, now: Finding) -> bool:
     """Whoever rejected it did not know that it is new, growing or larger."""
-    return SIZE.grew(before, now) or (now.change in ("new", "growing") and now.change != before.change)
+    has_changed = now.change in ("new", "growing") and now.change != before.change and not before.detected_as
+    return SIZE.grew(before, now) or has_changed
 
 
 def gist(findings: Findings) -> object:

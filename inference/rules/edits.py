@@ -29,7 +29,7 @@ def corrected(nodule: Nodule, edit: Edit) -> Nodule:
     if edit.site:
         fields |= {"side": edit.site[0], "lobe": edit.site[1], "near_fissure": False}
     by_hand = {name for name, value in edit if value is not None} | set(nodule.by_hand)
-    return Nodule(**fields | {"by_hand": [aspect for aspect in get_args(Aspect) if aspect in by_hand]})
+    return Nodule.model_validate(fields | {"by_hand": [aspect for aspect in get_args(Aspect) if aspect in by_hand]})
 
 
 def as_last_signed(nodule: Nodule, history: Sequence[Timepoint], day: date) -> Nodule:

@@ -127,15 +127,16 @@ def with_category(finding: Finding, day: date) -> Finding:
 
 
 def _edits(findings: list[Finding], decisions: Decisions) -> dict[str, Edit]:
-    """A prior's nodule has one successor: the finding that was last paired with it by hand. Any other is unpaired."""
-    heirs = {
-        edit.pairing.tracking_uid: edit.tracking_uid
-        for edit in decisions.edits
-        if edit.pairing and edit.tracking_uid in _uids(findings)
-    }
+    """A rejected finding loses its edits.
+
+    A prior's nodule has one successor: the finding that was last paired with it by hand. Any other is unpaired.
+    """
+    standing = _uids(findings) - set(decisions.reject)
+    own = {edit.tracking_uid: edit for edit in decisions.edits if edit.tracking_uid in standing}
+    heirs = {edit.pairing.tracking_uid: key for key, edit in own.items() if edit.pairing}
     edits = {}
     for one in findings:
-        edit = decisions.edit_of(one.key)
+        edit = own.get(one.key, Edit(tracking_uid=one.key))
         uid, history = (edit.pairing.tracking_uid, edit.pairing.history) if edit.pairing else (one.key, one.history)
         if heirs.get(uid, one.key) != one.key:
             released = edit.pairing.released if edit.pairing else None

@@ -24,10 +24,12 @@ export function stroke({ context }, lines, colour, width = 1.5) {
 
 /** @param {Viewport} viewport @param {string} text @param {number[]} spot @param {CanvasTextAlign} textAlign */
 export function write({ context }, text, [x, y], textAlign = "left", colour = TEXT) {
-  const font = "500 13px system-ui, sans-serif";
-  Object.assign(context, { font, textAlign, textBaseline: "middle", lineJoin: "round" });
-  Object.assign(context, { strokeStyle: "black", lineWidth: 3, fillStyle: colour });
-  context.strokeText(text, x, y);
+  if (!text) return;
+  Object.assign(context, { font: "500 12.5px system-ui, sans-serif", textAlign, textBaseline: "middle" });
+  const { width, actualBoundingBoxLeft } = context.measureText(text);
+  context.fillStyle = "#000000a8"; // so that it shows on bone too
+  context.fillRect(x - actualBoundingBoxLeft - 4, y - 9, width + 7, 17);
+  context.fillStyle = colour;
   context.fillText(text, x, y);
 }
 
@@ -75,7 +77,9 @@ export function markEdges(viewport, title, footnote) {
   write(viewport, footnote, [10, height - 12]);
   const barMm = [100, 50, 20, 10, 5].find((mm) => mm * pxPerMm < width / 5) ?? 1;
   const end = width - BAR_PX - 10;
-  stroke(viewport, [[[end - barMm * pxPerMm, height - 8], [end, height - 8]]], TEXT, 2);
+  const bar = [[[end - barMm * pxPerMm, height - 8], [end, height - 8]]];
+  stroke(viewport, bar, "black", 4);
+  stroke(viewport, bar, TEXT, 2);
   write(viewport, `${barMm} mm`, [end, height - 20], "right");
   const said = `${title}. ${where}. Clockwise from the top: ${sides.join(", ")}.`;
   if (viewport.canvas.ariaLabel !== said) viewport.canvas.ariaLabel = said;

@@ -3,10 +3,10 @@
 import { byId, complain, control } from "./dom.js";
 import { IN_PLANE, between, clamp, distance, minus, plus, times, warped } from "./geometry.js";
 import { COLOURS, markBar, markCursor, markEdges, markNodule, markRuler, stroke, write } from "./overlay.js";
-import { Scan } from "./scan.js";
 import { Refused, ask } from "./server.js";
 import { Viewport } from "./viewport.js";
 
+/** @import { Scan } from "./scan.js" */
 /** @import { View } from "./viewport.js" */
 /** @typedef {{viewport: Viewport, isPrior: boolean, place: number}} Pane its place is 0 for the large one */
 
@@ -144,7 +144,8 @@ export class Viewer {
   }
 
   redraw() {
-    this.#frame ||= requestAnimationFrame(() => {
+    if (this.#frame) return;
+    this.#frame = requestAnimationFrame(() => {
       this.#frame = 0;
       // While the large panes scroll, the small ones wait, and leave them the processor and the network.
       const isScrolling = performance.now() - this.#scrolledAt < SETTLE_MS;

@@ -1,0 +1,147 @@
+"""A radiologist's corrections: through the rules, through amendments and colleagues' work, and into later exams."""
+
+from dataclasses import replace
+from datetime import timedelta
+
+import numpy as np
+import pytest
+from hypothesis import given, settings, strategies as st
+
+from dicom_node.results import wording
+from inference.findings import Addition, Axis, Decisions, Edit, Findings, Mask, Pairing, SFinding, Size, Timepoint
+from inference.follow_up.amend import carried_over, proposal
+from inference.follow_up.merge import merged
+from inference.nodules.by_hand import redrawn
+from inference.refusal import Refusal
+from inference.rules.lung_rads import assess
+from inference.rules.review import decide, review, unpaired
+from inference.volume import Grid, Volume
+from tests.test_lung_rads import TODAY, seen, solid
+from tests.test_review import SIGNATURE, uids
+from tests.test_rule_properties import exam as followed, histories, nodule
+
+ENDS = ((0, 0, 0), (1, 0, 0))
+axes = st.builds(Axis, mm=st.integers(5, 400).map(lambda tenths: tenths / 10), ends=st.just(ENDS))
+KINDS = {
+    "long_axis": axes,
+    "short_axis": axes,
+    "attenuation": st.sampled_from(["solid", "part-solid", "non-solid"]),
+    "site": st.just(("left", "lower")),
+    **dict.fromkeys(("spiculated", "calcified", "benign_juxtapleural", "proven_benign"), st.booleans()),
+}
+
+
+def far_away(size, at):
+    mask = Mask.of(np.ones((1, 1, 1), bool), np.array([500 * at, 0, 0]), Grid.upright((1, 1, 1)))
+    return nodule(size, at).model_copy(update={"center_mm": mask.origin, "mask": mask})
+
+
+def exam(sizes, earlier=()):
+    return followed(sizes, earlier, status="compared" if earlier else "none").model_copy(update={"resolved": ()})
+
+
+@st.composite
+def readings(draw):
+    *earlier, now = draw(histories())
+    found = followed([now.size, solid(7), solid(12)], earlier, day=now.day).model_copy(update={"resolved": ()})
+    added = [
+        Addition(nodule=far_away(solid(mm), at))
+        for at, mm in enumerate(draw(st.sets(st.integers(3, 20), max_size=2)), 9)
+    ]
+    keys, edits = [*sorted(uids(found.nodules)), *(one.nodule.tracking_uid for one in added)], []
+    for key in draw(st.permutations(keys))[: draw(st.integers(0, 4))]:
+        changes = draw(st.fixed_dictionaries({}, optional=KINDS))
+        if changes.get("attenuation") == "part-solid":
+            changes["solid_core_mm"] = draw(axes).mm
+        if earlier and (other := draw(st.sampled_from([None, "none", *keys[:3]]))):
+            own = Pairing(tracking_uid=other, history=tuple(earlier))
+            changes["pairing"] = unpaired(key, tuple(earlier), None) if other == "none" else own
+        edits.append(Edit(tracking_uid=key, **changes))
+    s_findings = [SFinding(kind="other", description=f"{at} " + "a " * 45) for at in range(draw(st.integers(0, 7)))]
+    reject = draw(st.lists(st.sampled_from(keys), max_size=1))
+    return found, Decisions(added=added, edits=edits, reject=reject, s_findings=s_findings)
+
+
+@settings(max_examples=100)
+@given(readings())
+def test_every_edit_is_in_the_signed_report_and_outlasts_another_assessment(reading):
+    found, decisions = reading
+    signed = review(found, decisions, SIGNATURE)
+    assert Findings.model_validate_json(signed.model_dump_json()) == signed
+    assert review(found, signed.decisions, SIGNATURE) == signed
+    assert len(" ".join(wording.impression(signed, revision=12)).split()) <= 120
+    assert all(one.description in " ".join(wording.details(signed)) for one in decisions.s_findings)
+    for one in signed.nodules:
+        edit = decisions.edit_of(one.key)
+        assert one.lung_rads == assess(Timepoint(day=found.circumstances.day, size=one), one.history).category
+        assert one.long_axis_mm >= one.short_axis_mm
+        assert all(
+            axis.mm in (one.long_axis_mm, one.short_axis_mm) for axis in (edit.long_axis, edit.short_axis) if axis
+        )
+        for name in ("attenuation", "spiculated", "calcified", "proven_benign"):
+            assert getattr(edit, name) in (None, getattr(one, name))
+        assert not one.proven_benign or (one.lung_rads in ("1", "2") and one.brock is None)
+        without = review(found, decide(signed, [one.tracking_uid], [], None))  # as the API names it
+        assert {other.key for other in without.nodules} == {other.key for other in signed.nodules} - {one.key}
+    assert not proposal(signed, found)[1]
+    nothing = Decisions()
+    for mine, theirs in ((signed.decisions, nothing), (nothing, signed.decisions), (signed.decisions,) * 2):
+        assert review(found, merged(nothing, mine, theirs), SIGNATURE).nodules == signed.nodules
+
+
+def test_axes_by_hand_decide_growth_whatever_the_outline_holds():
+    found, axis = exam([solid(6)], [seen(solid(6), 365)]), Axis(mm=9, ends=ENDS)
+    (one,) = review(found, Decisions(edits=[Edit(tracking_uid="2.25.0", long_axis=axis, short_axis=axis)])).nodules
+    assert (one.change, one.lung_rads, one.doubling_days) == ("growing", "4B", None)
+
+
+@pytest.mark.parametrize(
+    ("edit", "unchanged"),
+    [({"calcified": True}, "1"), ({"attenuation": "non-solid"}, "2"), ({"proven_benign": True}, "2")],
+)
+def test_a_correction_holds_year_after_year_until_the_nodule_grows(edit, unchanged):
+    looks = solid(12, core_range_mm=(11, 12))
+    (last,) = review(exam([looks]), Decisions(edits=[Edit(tracking_uid="2.25.0", **edit)]), SIGNATURE).nodules
+    earlier = []
+    for years in (1, 2):
+        day = TODAY + timedelta(365 * years)
+        then = {"size": Size(**dict(last)), "lung_rads": last.lung_rads, "verdict": last.verdict}
+        earlier.append(Timepoint(day=day - timedelta(365), **then))
+        (last,), (grown,) = (followed([one], earlier, day=day).nodules for one in (looks, solid(16)))
+        assert (last.lung_rads, grown.lung_rads) == (unchanged, "4B")
+
+
+def test_an_added_nodule_is_counted_once_when_the_node_finds_it_too_and_a_lost_one_stays():
+    edit = Edit(tracking_uid="2.25.9", spiculated=True)
+    signed = review(exam([]), Decisions(added=[Addition(nodule=nodule(solid(9), 9))], edits=[edit]), SIGNATURE)
+    (one,) = proposal(signed, exam([solid(5)]))[0].nodules
+    assert (one.mean_diameter_mm, one.lung_rads) == (9, "4X")
+    assert proposal(review(exam([solid(9)]), Decisions(), SIGNATURE), exam([]))[0].lung_rads == "4A"
+
+
+def test_a_pairing_goes_with_a_prior_that_is_excluded():
+    found = exam([solid(9)], earlier := (seen(None, 365),))
+    pairing = Pairing(tracking_uid="2.25.7", history=(earlier[0].model_copy(update={"size": solid(9)}),))
+    read = review(found, Decisions(edits=[Edit(tracking_uid="2.25.0", pairing=pairing)]))
+    (one,) = review(alone := exam([solid(9)]), carried_over(read, alone)).nodules
+    assert (read.nodules[0].change, one.change, one.history, one.tracking_uid) == ("stable", "baseline", (), "2.25.0")
+
+
+def test_a_loop_changes_the_outline_by_its_area_and_an_outline_keeps_its_place_on_other_images():
+    volume = Volume(np.zeros((20, 60, 60), np.int16), Grid.upright((2, 0.5, 0.5)), 2)
+    mask = Mask.of(np.ones((2, 8, 8), bool), np.array([5, 20, 20]), volume.grid)
+
+    def loop(low, high, z=10):
+        return np.array([(low, low, z), (high, low, z), (high, high, z), (low, high, z)]) - (0.25, 0.25, 0)
+
+    assert redrawn(volume, mask, loop(10, 18), erase=False).volume_mm3 == 2 * (16 + 64)
+    assert redrawn(volume, mask, loop(0, 12), erase=True).volume_mm3 == 2 * (16 + 12)
+    for wrong, why in ((loop(20, 25), "not touch"), (loop(11, 12), "nothing"), (loop(10, 18, 99), "one axial")):
+        with pytest.raises(Refusal, match=why):
+            redrawn(volume, mask, wrong, erase=False)
+    finer = replace(volume, grid=Grid.upright((1, 0.5, 0.5), (1, 1, 0.4)))
+    moved, centers = mask.on(finer), []
+    for one in (mask, moved):
+        centers.append(one.grid.to_patient(np.argwhere(one.voxels)).mean(axis=0))
+    assert mask.on(volume) is mask and moved.voxels.sum() == 2 * mask.voxels.sum()
+    assert np.allclose(*centers, atol=0.5) and np.allclose(finer.grid.to_patient(moved.start), moved.origin)
