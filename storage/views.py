@@ -13,6 +13,7 @@ from storage.errors import NotAllowed
 from storage.spool import Spool, stamp
 
 MOST_BYTES = 4 << 30
+KEPT = "-kept"  # ends the name of a view of kept lungs
 _SHORTEST_STAY_SECONDS = 3600
 
 
@@ -49,10 +50,12 @@ def store(spool: Spool, name: str, content: Buffer, described: str, source: Path
 
 
 def delete_unused(spool: Spool, before: float) -> None:
+    """And those that were made from kept lungs which a rejection note has taken away."""
     before = min(before, clock.now() - _SHORTEST_STAY_SECONDS)
     for path in (*spool.views.glob("*.hu"), *spool.views.glob("*.partial")):
         with suppress(FileNotFoundError):
-            if path.stat().st_mtime < before:
+            is_orphan = path.stem.endswith(KEPT) and not spool.history(path.name.partition(".")[0]).exists()
+            if is_orphan or path.stat().st_mtime < before:
                 _remove(path)
 
 

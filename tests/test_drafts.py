@@ -160,7 +160,6 @@ def test_slices_are_the_voxels_and_go_with_the_images(doctor, pacs, chest, clear
     assert list(folder.iterdir()) == []
 
     node.site.spool.history(node.study(chest).key).unlink()
-    doctor.configure()
     assert "have been deleted" in page.get("/scan").json["error"]
     assert page.post("/sign").status_code == 200
 

@@ -55,7 +55,6 @@ def reading(site: Site) -> Blueprint:
         except NotAllowed as error:
             flash(str(error), "bad")
             return redirect(url_for("pages.exam", exam=exam))
-        audit(site, exam, "Viewed, with its images.")
         return render_template(
             "reading.html",
             exam=exam,

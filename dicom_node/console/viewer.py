@@ -3,14 +3,14 @@
 import re
 from contextlib import suppress
 
-from flask import Blueprint, Response, abort, flash, url_for
+from flask import Blueprint, Response, abort, flash, request, url_for
 from flask.typing import ResponseReturnValue
 from flask_login import current_user
 from pydantic import BaseModel
 
 from dicom_node.admin import exams
 from dicom_node.console.api import answer_refusals, body
-from dicom_node.console.guard import actor
+from dicom_node.console.guard import actor, audit
 from dicom_node.console.reading import study_or_404
 from dicom_node.console.sheet import sheet
 from dicom_node.results import wording
@@ -62,7 +62,10 @@ def viewer(site: Site, measurer: Measurer) -> Blueprint:
 
     @routes.get("/<int:exam>")
     def draft(exam: int) -> ResponseReturnValue:
-        return sheet(draft_of(exam))
+        draft = draft_of(exam)
+        if request.args.get("seen") != draft.version:
+            audit(site, exam, "Viewed.")
+        return sheet(draft)
 
     @routes.get("/<int:exam>/scan")
     def scan(exam: int) -> ResponseReturnValue:
@@ -70,6 +73,7 @@ def viewer(site: Site, measurer: Measurer) -> Blueprint:
         revision, _ = signing.current(study) or abort(409, f"Exam {exam} has no result.")
         fingerprint = scans.fingerprint_of(study, revision) or ""
         found = scans.stored(site, study.key, fingerprint, is_kept=not study.has_images) or measurer.scan(exam)
+        audit(site, exam, "Opened its images.")
         return found.model_dump(mode="json")
 
     @routes.get("/<int:exam>/priors")

@@ -35,7 +35,6 @@ from inference.nodules.overlap import same_lesion
 from inference.refusal import Refusal
 from inference.rules.edits import corrected
 from inference.rules.review import decide, unpaired
-from inference.volume import Array
 lazy from dicom_node.workflow.measuring import Measurer
 
 LONGEST_S_FINDING, MOST_S_FINDINGS = 100, 7
@@ -147,13 +146,15 @@ class Measure(_OfFinding):
             if mm > finding.mean_diameter_mm:
                 raise Refusal(f"The solid part is no larger than the nodule, which is {finding.mean_diameter_mm} mm.")
             return self.edited(draft, attenuation="part-solid", solid_core_mm=mm)
-        axes = {
-            "long_axis": Axis(mm=finding.long_axis_mm, ends=finding.long_axis_ends),
-            "short_axis": Axis(mm=finding.short_axis_mm, ends=finding.short_axis_ends),
-        }
-        ends = np.array(self.size if isinstance(self.size, tuple) else _stretched(axes[self.what], mm))
-        axes[self.what] = Axis(mm=mm, ends=(point(ends[0]), point(ends[1])))
-        return self.edited(draft, **axes)
+        long = Axis(mm=finding.long_axis_mm, ends=finding.long_axis_ends)
+        short = Axis(mm=finding.short_axis_mm, ends=finding.short_axis_ends)
+        drawn = Axis(mm=mm, ends=self.size) if isinstance(self.size, tuple) else None
+        # The other axis gives way, so that the two can be set in either order.
+        if self.what == "long_axis":
+            long, short = drawn or _stretched(long, mm), _stretched(short, min(short.mm, mm))
+        else:
+            long, short = _stretched(long, max(long.mm, mm)), drawn or _stretched(short, mm)
+        return self.edited(draft, long_axis=long, short_axis=short)
 
 
 class Redraw(_OfFinding):
@@ -264,7 +265,8 @@ def _accepted(draft: Draft, finding: Finding) -> Decisions:
     return decide(draft.findings, [], [finding.tracking_uid], draft.findings.decisions.override)
 
 
-def _stretched(axis: Axis, mm: float) -> Array:
+def _stretched(axis: Axis, mm: float) -> Axis:
     """About its middle."""
     middle = np.mean(axis.ends, axis=0)
-    return np.asarray(middle + (axis.ends - middle) * mm / max(math.dist(*axis.ends), 0.01))
+    one, other = map(point, middle + (axis.ends - middle) * mm / max(axis.mm, 0.1))
+    return Axis(mm=mm, ends=(one, other))

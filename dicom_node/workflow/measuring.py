@@ -85,8 +85,8 @@ class Measurer:
         revision, findings = current
         fingerprint = scans.fingerprint_of(study, revision)
         slot = self._slots((study.id, fingerprint, study.has_images, study.search_round, findings.prior_dates))
-        if not slot:
-            slot.append(_Opened(self.site, self.pipeline, study, findings, fingerprint))
+        if not slot or slot[0].has_lost_images:
+            slot[:] = [_Opened(self.site, self.pipeline, study, findings, fingerprint)]
         return slot[0]
 
     def _shown(self, earlier: Earlier) -> PriorScan:
@@ -112,6 +112,12 @@ class _Opened:
         self._lock = threading.RLock()
         self._exam: Exam | None = None
         self._earlier: list[Earlier] | None = None
+
+    @property
+    def has_lost_images(self) -> bool:
+        """What has been deleted since it was read is not shown from memory."""
+        exams = filter(None, (self._exam, *(prior.exam for prior in self._earlier or ())))
+        return not all(exam.stack.lattice.path.exists() for exam in exams)
 
     def exam(self) -> Exam:
         with self._lock:

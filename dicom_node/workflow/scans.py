@@ -93,4 +93,4 @@ def slab(site: Site, name: str, axis: int, first: int, stop: int) -> Array | Non
 
 
 def _name(key: str, fingerprint: str, is_kept: bool) -> str:
-    return f"{key}.{fingerprint}{'-kept' if is_kept else ''}"
+    return f"{key}.{fingerprint}{views.KEPT if is_kept else ''}"

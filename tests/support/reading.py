@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 from tests.support.console import PASSWORD
 from tests.support.servers import until
 
-expect.set_options(timeout=60_000)
+expect.set_options(timeout=40_000)
 # The page keeps no global, so its own modules work out where a place in the patient lies on the large pane.
 _WATCH = """async () => {
   const { Viewport } = await import("/static/viewport.js"), draw = Viewport.prototype.draw;

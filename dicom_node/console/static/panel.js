@@ -16,7 +16,8 @@ const TIERS = { nodule: "Nodules", doubtful: "Doubtful, and not counted", reject
 export class Panel {
   /** @type {Finding | undefined} */
   #selected;
-  #override = "";
+  /** @type {Sheet["override"]} */
+  #override = null;
 
   /** @param {Change} change @param {(finding: Finding) => void} goTo */
   constructor(change, goTo) {
@@ -43,19 +44,22 @@ export class Panel {
       event.preventDefault();
       const description = control("s-description");
       if (await change({ do: "add S", kind: control("s-kind").value, description: description.value })) description.value = "";
+      description.blur();
     });
-    byId("override").addEventListener("submit", (event) => {
+    byId("override").addEventListener("submit", async (event) => {
       event.preventDefault();
       const category = control("category").value || null;
-      change({ do: "override", category, reason: category ? control("reason").value : "" });
+      if (await change({ do: "override", category, reason: category ? control("reason").value : "" })) this.#showOverride();
+      control("reason").blur();
     });
   }
 
   /** What has been typed or chosen, and is not in the draft yet. */
   get unapplied() {
     if (control("s-description").value.trim()) return "You have typed an S finding. Add it, or clear it.";
-    const typed = control("category").value && JSON.stringify([control("category").value, control("reason").value]);
-    return typed === this.#override ? "" : "You have chosen a category. Press Set, or take it back.";
+    const { category = "", reason } = this.#override ?? {};
+    const isSet = control("category").value === category && (!category || control("reason").value === reason);
+    return isSet ? "" : "You have chosen a category. Press Set, or take it back.";
   }
 
   /** @param {Sheet} sheet @param {Finding | undefined} selected @param {boolean} isNews of the draft */
@@ -71,11 +75,9 @@ export class Panel {
     if (isNews) this.#showReport(sheet);
   }
 
-  /** The form says again what the draft does. @param {Sheet} sheet */
-  resetOverride({ override }) {
-    this.#override = override ? JSON.stringify([override.category, override.reason]) : "";
-    control("category").value = override?.category ?? "";
-    control("reason").value = override?.reason ?? "";
+  #showOverride() {
+    control("category").value = this.#override?.category ?? "";
+    control("reason").value = this.#override?.reason ?? "";
   }
 
   /** @param {Finding} finding */
@@ -136,8 +138,10 @@ export class Panel {
       }),
     );
     byId("override").hidden = sheet.category === null;
-    const { override } = sheet;
-    if ((override ? JSON.stringify([override.category, override.reason]) : "") !== this.#override) this.resetOverride(sheet);
+    if (JSON.stringify(sheet.override) !== JSON.stringify(this.#override)) {
+      this.#override = sheet.override;
+      this.#showOverride();
+    }
     control("undo").disabled = !sheet.can_undo;
     byId("discard").hidden = !sheet.is_changed;
     byId("decline").hidden = !sheet.can_decline;

@@ -105,7 +105,7 @@ function inTurn(task) {
 
 function refresh() {
   return inTurn(async () => {
-    const now = await ask("");
+    const now = await ask(`?seen=${sheet?.version ?? ""}`);
     if (sheet && now.version !== sheet.version) {
       conflicts++;
       say("The exam or your draft has changed. This is how it stands now.", "bad");
@@ -185,7 +185,8 @@ function runCine() {
 
 function unseen() {
   if (!viewer.scan) return "You have not seen the images here.";
-  return viewer.seenShare < 1 ? `You have seen ${Math.floor(100 * viewer.seenShare)}% of the lungs' axial slices here.` : "";
+  const percent = Math.floor(100 * viewer.seenShare);
+  return percent < 100 ? `You have seen ${percent}% of the lungs' axial slices here, whole and in a lung window.` : "";
 }
 
 function signNegative() {
@@ -319,6 +320,7 @@ document.addEventListener("click", (event) => {
 document.addEventListener("keydown", (event) => {
   const target = /** @type {Element} */ (event.target);
   const isTyping = target.matches("input, select") || (event.key === " " && target.matches("button, summary"));
+  if (event.repeat && event.key === "Enter") return event.preventDefault(); // held down, it would confirm a dialog
   if (!sheet || isTyping || event.altKey || document.querySelector("dialog[open]")) return;
   const key = `${event.ctrlKey || event.metaKey ? "ctrl+" : ""}${event.key.toLowerCase()}`;
   if (!(key in MOVES || key in KEYS)) return;
