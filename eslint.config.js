@@ -15,7 +15,10 @@ export default [
       "no-eval": "error",
       "no-shadow": ["error", { allow: ["_"] }],
       "prefer-const": "error",
-      "no-restricted-properties": ["error", ...PARSES_MARKUP.map((property) => ({ property, message: "Text stays text." }))],
+      "no-restricted-properties": [
+        "error",
+        ...PARSES_MARKUP.map((property) => ({ property, message: "Text stays text." })),
+      ],
     },
   },
 ];

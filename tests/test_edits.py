@@ -7,15 +7,18 @@ import numpy as np
 import pytest
 from hypothesis import given, settings, strategies as st
 
+from dicom_node.priors.match import match
 from dicom_node.results import wording
 from inference.findings import Addition, Axis, Decisions, Edit, Findings, Mask, Pairing, SFinding, Size, Timepoint
 from inference.follow_up.amend import carried_over, proposal
 from inference.follow_up.merge import merged
+from inference.follow_up.track import Prior, compare
 from inference.nodules.by_hand import redrawn
 from inference.refusal import Refusal
 from inference.rules.lung_rads import assess
 from inference.rules.review import decide, review, unpaired
 from inference.volume import Grid, Volume
+from tests.support.studies import exam_of, read
 from tests.test_lung_rads import TODAY, seen, solid
 from tests.test_review import SIGNATURE, uids
 from tests.test_rule_properties import exam as followed, histories, nodule
@@ -122,9 +125,9 @@ def test_an_added_nodule_is_counted_once_when_the_node_finds_it_too_and_a_lost_o
 def test_a_pairing_goes_with_a_prior_that_is_excluded():
     found = exam([solid(9)], earlier := (seen(None, 365),))
     pairing = Pairing(tracking_uid="2.25.7", history=(earlier[0].model_copy(update={"size": solid(9)}),))
-    read = review(found, Decisions(edits=[Edit(tracking_uid="2.25.0", pairing=pairing)]))
-    (one,) = review(alone := exam([solid(9)]), carried_over(read, alone)).nodules
-    assert (read.nodules[0].change, one.change, one.history, one.tracking_uid) == ("stable", "baseline", (), "2.25.0")
+    paired = review(found, Decisions(edits=[Edit(tracking_uid="2.25.0", pairing=pairing)]))
+    (one,) = review(alone := exam([solid(9)]), carried_over(paired, alone)).nodules
+    assert (paired.nodules[0].change, one.change, one.history, one.tracking_uid) == ("stable", "baseline", (), "2.25.0")
 
 
 def test_a_loop_changes_the_outline_by_its_area_and_an_outline_keeps_its_place_on_other_images():
@@ -145,3 +148,22 @@ def test_a_loop_changes_the_outline_by_its_area_and_an_outline_keeps_its_place_o
         centers.append(one.grid.to_patient(np.argwhere(one.voxels)).mean(axis=0))
     assert mask.on(volume) is mask and moved.voxels.sum() == 2 * mask.voxels.sum()
     assert np.allclose(*centers, atol=0.5) and np.allclose(finer.grid.to_patient(moved.start), moved.origin)
+
+
+def test_a_pairing_and_a_lobe_by_hand_stand_when_the_older_prior_is_compared_again(
+    pipeline, remembering, chest, prior_chest, tmp_path
+):
+    now, then = exam_of(chest, tmp_path / "now"), exam_of(prior_chest, tmp_path / "then")
+    found, long_ago = read(pipeline, then), then.day - timedelta(365)
+    key = found.nodules[0].key
+    edit = Edit(
+        tracking_uid=key, site=("right", "middle"), pairing=unpaired(key, (Timepoint(day=long_ago, size=None),), None)
+    )
+    signed, same = (
+        review(found, Decisions(edits=[edit]), SIGNATURE),
+        (match(now, then), pipeline.analyse(then).analysis),
+    )
+    priors = [Prior(*same, long_ago), Prior(*same, then.day, signed.all_tiers)]
+    comparison = compare(pipeline.models, pipeline.analyse(now).analysis, priors)
+    (one,) = [one for one in comparison.nodules if one.tracking_uid == signed.nodules[0].tracking_uid]
+    assert (one.lobe, [bool(exam.size) for exam in comparison.history[one.tracking_uid]]) == ("middle", [False, True])

@@ -73,12 +73,12 @@ def test_from_routing_to_the_signed_report_and_on_to_next_year(clinic, reader, c
 
     reader.scroll_to(vessel := np.array(a_vessel(first)), 2.5)
     page.keyboard.press("a")
-    draft = reader.saved(lambda: reader.drag(vessel - (3, 0, 0), vessel + (3, 0, 0)))
+    draft = reader.saved(lambda: reader.drag(*np.add(vessel, [(-3, 0, 0), (3, 0, 0)])))
     (added,) = [one for one in draft["findings"] if one["added"]]
     assert np.linalg.norm(added["center_mm"] - vessel) < 4
     until(lambda: abs(reader.shown() - added["long_axis_ends"][0][2]) < 0.1, 30)
     page.keyboard.press("d")
-    loop = np.array(added["center_mm"]) + [(-5, -5, 0), (5, -5, 0), (5, 5, 0), (-5, 5, 0)]
+    loop = np.add(added["center_mm"], [(-5, -5, 0), (5, -5, 0), (5, 5, 0), (-5, 5, 0)])
     (added,) = [one for one in reader.saved(lambda: reader.drag(*loop))["findings"] if one["added"]]
     assert added["long_axis_mm"] > 11
     page.get_by_label("Kind of S finding").select_option("other")

@@ -80,7 +80,7 @@ def _read(node, orthanc, reader, study_uid):
     time.sleep(1)
     page.keyboard.press("a")
     start = time.perf_counter()
-    draft = reader.saved(lambda: reader.drag(place - (3, 0, 0), place + (3, 0, 0)))
+    draft = reader.saved(lambda: reader.drag(*np.add(place, [(-3, 0, 0), (3, 0, 0)])))
     yield "an added nodule, outlined and compared", time.perf_counter() - start
     assert any(one["added"] and one["history"] for one in draft["findings"])
 

@@ -30,7 +30,7 @@ def nodule_at(models: Models, chest: Chest, place: Array, diameter_mm: float | N
     if not chest.covers(center / volume.spacing, 0):
         raise Refusal("That place is outside the images.")
     scales = (Detector.FINE_MM, Detector.COARSE_MM)
-    looks = [look_at(models.detectors, volume, center, _AIM_MM, scale) for scale in scales]
+    looks = [look_at(models.detectors, volume, center, _AIM_MM, scale, views=1) for scale in scales]  # for its size
     best = max(looks, key=lambda detection: detection.logit)
     shape = outline(models.outliners, volume.hu, volume.spacing, center, diameter_mm or best.diameter_mm)
     off_mm = np.linalg.norm((shape.start + np.argwhere(shape.mask)) * volume.spacing - center, axis=1).min()

@@ -49,15 +49,23 @@ def detect(
 
 
 def look_at(
-    detectors: Sequence[Detector], volume: Volume, center: Array, within_mm: float, voxel_mm: float
+    detectors: Sequence[Detector],
+    volume: Volume,
+    center: Array,
+    within_mm: float,
+    voxel_mm: float,
+    views: int = len(_VIEWS),
 ) -> Detection:
     """The likeliest nodule within a distance of `center`."""
-    return _look(detectors, volume, [(center, within_mm, voxel_mm)])[0]
+    return _look(detectors, volume, [(center, within_mm, voxel_mm)], views)[0]
 
 
 @torch.inference_mode()
 def _look(
-    detectors: Sequence[Detector], volume: Volume, places: Sequence[tuple[Array, float, float]]
+    detectors: Sequence[Detector],
+    volume: Volume,
+    places: Sequence[tuple[Array, float, float]],
+    views: int = len(_VIEWS),
 ) -> list[Detection]:
     """The mean over the views, which the members of the ensemble take in turn."""
     device, side = next(detectors[0].parameters()).device, Detector.PATCH[0]
@@ -66,7 +74,7 @@ def _look(
     shape = np.add(Detector.PATCH, 1)
     around = torch.stack([resample(volume.hu, *lattice, shape, device) for lattice in zip(firsts, steps, strict=True)])
     cells, rows = 2 * offsets((side // 2,) * 3).view(-1, 3), []
-    for detector, (mirrored, exchanged, shift) in zip(cycle(detectors), _VIEWS):
+    for detector, (mirrored, exchanged, shift) in zip(cycle(detectors), _VIEWS[:views]):
         patches = around[:, shift:, shift:, shift:][:, :side, :side, :side].flip([axis + 1 for axis in mirrored])
         with mixed_precision(device):
             out = detector((patches.mT if exchanged else patches).contiguous(), as_tensor(voxel_mm).to(device))

@@ -28,5 +28,6 @@ class Provider(Process):
     def section(self, issuer=None):
         return (
             f'[oidc]\nissuer = "{issuer or self.url}/"\nclient_id = "ldct"\nclient_secret = "secret"\n'
-            f'console_url = "{self.console_url}"\nroles_claim = "realm.roles"\nradiologists = ["chest"]\nadmins = ["it"]'
+            f'console_url = "{self.console_url}"\nroles_claim = "realm.roles"\n'
+            'radiologists = ["chest"]\nadmins = ["it"]'
         )

@@ -33,7 +33,9 @@ export function growthChart(finding, today) {
   }
   for (const measure of /** @type {const} */ (["solid_core_mm", "mean_diameter_mm"])) {
     const isCore = measure === "solid_core_mm";
-    const points = exams.flatMap(({ size }, at) => (isCore && !size?.[measure] ? [] : [[xs[at], y(size?.[measure] ?? 0)]]));
+    const points = exams.flatMap(({ size }, at) =>
+      isCore && !size?.[measure] ? [] : [[xs[at], y(size?.[measure] ?? 0)]],
+    );
     const kind = isCore ? "core" : "whole";
     chart.append(shape("polyline", { class: kind, points: points.join(" ") }));
     chart.append(...points.map(([cx, cy]) => shape("circle", { class: kind, cx, cy, r: 3.5 })));

@@ -39,9 +39,16 @@ export function outline({ mask }, { scan, axis, level }) {
   const lines = [];
   for (let row = top; row < bottom; row++) {
     for (let column = left; column < right; column++) {
-      const square = [[row, column], [row, column + 1], [row + 1, column + 1], [row + 1, column]];
+      const square = [
+        [row, column],
+        [row, column + 1],
+        [row + 1, column + 1],
+        [row + 1, column],
+      ];
       const held = square.map(([y, x]) => inside[y - top][x - left]);
-      const ends = square.flatMap((one, at) => (held[at] === held[(at + 1) % 4] ? [] : [between(one, square[(at + 1) % 4])]));
+      const ends = square.flatMap((one, at) =>
+        held[at] === held[(at + 1) % 4] ? [] : [between(one, square[(at + 1) % 4])],
+      );
       while (ends.length) lines.push(ends.splice(0, 2));
     }
   }

@@ -6,7 +6,13 @@ import { outline } from "./outline.js";
 /** @import { Slice } from "./scan.js" */
 /** @import { Viewport } from "./viewport.js" */
 
-export const COLOURS = { nodule: "#ffc53d", doubtful: "#4cc9f0", rejected: "#9aa5b4", prior: "#c4a7ff", tool: "#5ef2a0" };
+export const COLOURS = {
+  nodule: "#ffc53d",
+  doubtful: "#4cc9f0",
+  rejected: "#9aa5b4",
+  prior: "#c4a7ff",
+  tool: "#5ef2a0",
+};
 export const BAR_PX = 14;
 const TEXT = "#e6ebf2";
 const PLANES = ["Axial", "Coronal", "Sagittal"];
@@ -53,13 +59,24 @@ export function markRuler(viewport, ends) {
   const [x, y] = times(minus(to, from), 4 / (distance(from, to) || 1));
   const ticks = [from, to].map((end) => [plus(end, [y, -x]), plus(end, [-y, x])]);
   stroke(viewport, [[from, to], ...ticks], COLOURS.tool);
-  write(viewport, `${distance(ends[0], ends[1]).toFixed(1)} mm`, plus(between(from, to), [8, 16]), "left", COLOURS.tool);
+  write(
+    viewport,
+    `${distance(ends[0], ends[1]).toFixed(1)} mm`,
+    plus(between(from, to), [8, 16]),
+    "left",
+    COLOURS.tool,
+  );
 }
 
 /** With a gap, so that it hides nothing. @param {Viewport} viewport @param {Vector} place */
 export function markCursor(viewport, place) {
   const spot = viewport.toScreen(place);
-  const arms = [[1, 0], [-1, 0], [0, 1], [0, -1]].map((way) => [30, 44].map((px) => plus(spot, times(way, px))));
+  const arms = [
+    [1, 0],
+    [-1, 0],
+    [0, 1],
+    [0, -1],
+  ].map((way) => [30, 44].map((px) => plus(spot, times(way, px))));
   stroke(viewport, arms, "#5ef2a0b0", 1);
 }
 
@@ -68,7 +85,12 @@ export function markEdges(viewport, title, footnote) {
   const { width, height, right, down, pxPerMm } = viewport;
   const { scan, axis, level, first, stop } = /** @type {Slice} */ (viewport.slice);
   const sides = [times(down, -1), right, down, times(right, -1)].map(letters);
-  const spots = [[width / 2, 14], [width - BAR_PX - 12, height / 2], [width / 2, height - 12], [16, height / 2]];
+  const spots = [
+    [width / 2, 14],
+    [width - BAR_PX - 12, height / 2],
+    [width / 2, height - 12],
+    [16, height / 2],
+  ];
   sides.forEach((side, at) => write(viewport, side, spots[at], "center"));
   const slab = stop - first > 1 ? `, MIP ${((stop - first) * scan.grid.spacing[axis]).toFixed(0)} mm` : "";
   const where = `${PLANES[axis]}${axis === 0 ? `, image ${scan.facts.images[level]}` : ""}${slab}`;
@@ -77,7 +99,12 @@ export function markEdges(viewport, title, footnote) {
   write(viewport, footnote, [10, height - 12]);
   const barMm = [100, 50, 20, 10, 5].find((mm) => mm * pxPerMm < width / 5) ?? 1;
   const end = width - BAR_PX - 10;
-  const bar = [[[end - barMm * pxPerMm, height - 8], [end, height - 8]]];
+  const bar = [
+    [
+      [end - barMm * pxPerMm, height - 8],
+      [end, height - 8],
+    ],
+  ];
   stroke(viewport, bar, "black", 4);
   stroke(viewport, bar, TEXT, 2);
   write(viewport, `${barMm} mm`, [end, height - 20], "right");
@@ -86,7 +113,7 @@ export function markEdges(viewport, title, footnote) {
 }
 
 /**
- * The scroll bar, with the findings on it. In the axial plane it shows which levels of the lungs have been on the screen.
+ * The scroll bar, with the findings on it. In the axial plane it shows which levels have been seen.
  * @param {Viewport} viewport @param {Finding[]} findings @param {boolean[]} seen
  */
 export function markBar(viewport, findings, seen) {
@@ -97,7 +124,12 @@ export function markBar(viewport, findings, seen) {
   function band(at, colour, inset, least) {
     const thickness = Math.max(height / count + 0.5, least);
     context.fillStyle = colour;
-    context.fillRect(width - BAR_PX + inset, height * (1 - (at + 0.5) / count) - thickness / 2, BAR_PX - 2 * inset, thickness);
+    context.fillRect(
+      width - BAR_PX + inset,
+      height * (1 - (at + 0.5) / count) - thickness / 2,
+      BAR_PX - 2 * inset,
+      thickness,
+    );
   }
   context.fillStyle = "#161b22";
   context.fillRect(width - BAR_PX, 0, BAR_PX, height);

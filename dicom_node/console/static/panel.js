@@ -37,19 +37,26 @@ export class Panel {
     for (const trait of TRAITS) onChange(trait, ({ checked }) => described({ [trait]: checked }));
     for (const [what] of SIZES) {
       // A comma is the decimal mark on many keyboards. What is no number is sent as 0, and refused with the limits.
-      onChange(what, ({ value }) => ({ do: "measure", key: this.#selected?.key, what, size: Number(value.replace(",", ".")) || 0 }));
+      onChange(what, ({ value }) => ({
+        do: "measure",
+        key: this.#selected?.key,
+        what,
+        size: Number(value.replace(",", ".")) || 0,
+      }));
     }
     onChange("emphysema", ({ value }) => ({ do: "emphysema", confirmed: JSON.parse(value) }));
     byId("s-form").addEventListener("submit", async (event) => {
       event.preventDefault();
       const description = control("s-description");
-      if (await change({ do: "add S", kind: control("s-kind").value, description: description.value })) description.value = "";
+      if (await change({ do: "add S", kind: control("s-kind").value, description: description.value }))
+        description.value = "";
       description.blur();
     });
     byId("override").addEventListener("submit", async (event) => {
       event.preventDefault();
       const category = control("category").value || null;
-      if (await change({ do: "override", category, reason: category ? control("reason").value : "" })) this.#showOverride();
+      if (await change({ do: "override", category, reason: category ? control("reason").value : "" }))
+        this.#showOverride();
       control("reason").blur();
     });
   }
@@ -84,10 +91,25 @@ export class Panel {
   #row(finding) {
     const title = `${finding.mean_diameter_mm.toFixed(1)} mm ${finding.kind}`;
     const isWorse = ["new", "growing"].includes(finding.change);
-    const detail = element("small", "", `${finding.short_site} · `, element("span", isWorse ? "worse" : "", finding.course));
+    const detail = element(
+      "small",
+      "",
+      `${finding.short_site} · `,
+      element("span", isWorse ? "worse" : "", finding.course),
+    );
     const category = finding.lung_rads ?? "";
-    const badge = element("span", `category c${category.charAt(0)}`, category && finding.tier === "doubtful" ? `${category}?` : category);
-    const row = element("button", `row ${finding.tier}`, element("span", "mark", finding.mark), element("span", "", title, detail), badge);
+    const badge = element(
+      "span",
+      `category c${category.charAt(0)}`,
+      category && finding.tier === "doubtful" ? `${category}?` : category,
+    );
+    const row = element(
+      "button",
+      `row ${finding.tier}`,
+      element("span", "mark", finding.mark),
+      element("span", "", title, detail),
+      badge,
+    );
     row.ariaCurrent = String(finding === this.#selected);
     row.addEventListener("click", () => this.goTo(finding));
     return row;
@@ -104,14 +126,18 @@ export class Panel {
     control("attenuation").value = finding.cavity ? "cavity" : finding.attenuation;
     control("site").value = `${finding.side} ${finding.lobe}`;
     for (const trait of TRAITS) control(trait).checked = finding[trait];
-    for (const [id, name] of SIZES) if (document.activeElement !== byId(id)) control(id).value = finding[name]?.toFixed(1) ?? "";
+    for (const [id, name] of SIZES)
+      if (document.activeElement !== byId(id)) control(id).value = finding[name]?.toFixed(1) ?? "";
     const figures = [
       `${Math.round(finding.volume_mm3)} mm³`,
       `${finding.mean_hu} HU`,
       finding.brock_text && `Brock ${finding.brock_text}`,
       !finding.added && `detection ${Math.min(Math.round(100 * finding.confidence), 99)}%`,
     ];
-    paragraphs("reasons", [figures.filter(Boolean).join(" · "), `${finding.lung_rads_reason ?? ""} ${finding.by_radiologist}`]);
+    paragraphs("reasons", [
+      figures.filter(Boolean).join(" · "),
+      `${finding.lung_rads_reason ?? ""} ${finding.by_radiologist}`,
+    ]);
     byId("chart").replaceChildren(...(finding.history.length ? [growthChart(finding, sheet.day)] : []));
   }
 

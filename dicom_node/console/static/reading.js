@@ -206,7 +206,9 @@ function confirmed(title, lines, warnings, label) {
   byId("confirm-yes").textContent = label;
   asking.returnValue = "";
   asking.showModal();
-  return new Promise((resolve) => asking.addEventListener("close", () => resolve(asking.returnValue === "yes"), { once: true }));
+  return new Promise((resolve) =>
+    asking.addEventListener("close", () => resolve(asking.returnValue === "yes"), { once: true }),
+  );
 }
 
 async function sign() {
@@ -215,14 +217,19 @@ async function sign() {
   if (panel.unapplied) return say(panel.unapplied, "bad");
   const { version, findings, to_sign, notices } = sheet;
   const doubts = findings.filter(({ tier }) => tier === "doubtful").map(({ mark }) => mark);
-  const warnings = [...notices, doubts.length ? `Still doubtful, and not counted: ${doubts.join(", ")}.` : "", unseen()];
+  const warnings = [
+    ...notices,
+    doubts.length ? `Still doubtful, and not counted: ${doubts.join(", ")}.` : "",
+    unseen(),
+  ];
   if (await confirmed("Sign this report?", to_sign, warnings, "Sign and open the next")) conclude("/sign", version);
 }
 
 async function decline() {
   const { version, standing, is_changed } = sheet;
   const warnings = [is_changed ? "Your draft is discarded." : ""];
-  if (await confirmed("Keep the signed report?", standing, warnings, "Decline the amendment")) conclude("/decline", version);
+  if (await confirmed("Keep the signed report?", standing, warnings, "Decline the amendment"))
+    conclude("/decline", version);
 }
 
 async function discard() {

@@ -114,7 +114,9 @@ export class Tools {
     const { viewport } = pane;
     const start = viewport.toPatient(spotOf(press));
     if (press.button === 2) {
-      return { move: (_, [x, y]) => (viewer.levels = [viewer.levels[0] + 2 * y, Math.max(viewer.levels[1] + 4 * x, 20)]) };
+      return {
+        move: (_, [x, y]) => (viewer.levels = [viewer.levels[0] + 2 * y, Math.max(viewer.levels[1] + 4 * x, 20)]),
+      };
     }
     if (press.button === 1 || press.shiftKey) {
       const camera = viewer.cameras[axis];
@@ -163,8 +165,13 @@ export class Tools {
     if (slice.stop - slice.first > 1) throw new Error("A MIP slab hides the depth of things. Switch it off first.");
     const rounded = places.map((place) => place.map((mm) => +mm.toFixed(2)));
     if (name === "add" || name === "pair") {
-      const where = { at: between(rounded[0], rounded[1]), diameter_mm: isClick ? null : clamp(distance(places[0], places[1]), 1, 120) };
-      if (await this.change(name === "add" ? { do: name, ...where } : { do: name, key, day: slice.scan.day, ...where })) {
+      const where = {
+        at: between(rounded[0], rounded[1]),
+        diameter_mm: isClick ? null : clamp(distance(places[0], places[1]), 1, 120),
+      };
+      if (
+        await this.change(name === "add" ? { do: name, ...where } : { do: name, key, day: slice.scan.day, ...where })
+      ) {
         this.choose("look");
       }
     } else if (isClick || (LOOPS.includes(name) && places.length < 3)) {

@@ -52,7 +52,11 @@ export class Viewer {
   constructor() {
     /** @type {Pane[]} */
     this.panes = [...byId("images").querySelectorAll("canvas")].map((canvas) => ({
-      viewport: new Viewport(canvas, () => this.redraw(), (error) => this.#recover(error)),
+      viewport: new Viewport(
+        canvas,
+        () => this.redraw(),
+        (error) => this.#recover(error),
+      ),
       isPrior: canvas.classList.contains("prior"),
       place: Number(canvas.dataset.place),
     }));
@@ -150,7 +154,8 @@ export class Viewer {
       this.#frame = 0;
       // While the large panes scroll, the small ones wait, and leave them the processor and the network.
       const isScrolling = performance.now() - this.#scrolledAt < SETTLE_MS;
-      for (const pane of this.panes) if (!(pane.place && isScrolling) && (this.showsPrior || !pane.isPrior)) this.#draw(pane);
+      for (const pane of this.panes)
+        if (!(pane.place && isScrolling) && (this.showsPrior || !pane.isPrior)) this.#draw(pane);
     });
   }
 
@@ -162,7 +167,8 @@ export class Viewer {
     if (!view) return;
     if (!slice) {
       const isOutside = distance(view.cursor, view.scan.grid.toPatient(view.scan.grid.within(view.cursor))) > 1;
-      if (isOutside) write(viewport, "The prior does not reach this place.", [viewport.width / 2, viewport.height / 2], "center");
+      if (isOutside)
+        write(viewport, "The prior does not reach this place.", [viewport.width / 2, viewport.height / 2], "center");
       return;
     }
     if (this.showsOutlines) this.#markFindings(pane);
@@ -174,9 +180,16 @@ export class Viewer {
       else stroke(viewport, [places.map((one) => viewport.toScreen(one))], COLOURS.tool);
     }
     const hu = this.pointer?.pane === pane ? viewport.huAt(viewport.toPatient(this.pointer.spot)) : undefined;
-    const notes = [!place && `L ${Math.round(this.levels[0])}  W ${Math.round(this.levels[1])}`, hu !== undefined && `${hu} HU`];
+    const notes = [
+      !place && `L ${Math.round(this.levels[0])}  W ${Math.round(this.levels[1])}`,
+      hu !== undefined && `${hu} HU`,
+    ];
     const title = `${isPrior ? "Prior" : "Current"} ${place ? "" : view.scan.day}`.trim();
-    markEdges(viewport, view.scan.facts.is_kept && !place ? `${title}, kept lungs` : title, notes.filter(Boolean).join("   "));
+    markEdges(
+      viewport,
+      view.scan.facts.is_kept && !place ? `${title}, kept lungs` : title,
+      notes.filter(Boolean).join("   "),
+    );
     if (place) return;
     viewport.lookAhead(this.#direction);
     if (isPrior) return;
@@ -192,7 +205,12 @@ export class Viewer {
   #markFindings({ viewport, isPrior }) {
     for (const nodule of (isPrior && this.prior?.facts.findings) || []) {
       const heir = this.findings.find(({ tracking_uid }) => tracking_uid === nodule.tracking_uid);
-      markNodule(viewport, nodule, `${heir ? `${heir.mark}: ` : ""}${nodule.mean_diameter_mm.toFixed(1)} mm`, COLOURS.prior);
+      markNodule(
+        viewport,
+        nodule,
+        `${heir ? `${heir.mark}: ` : ""}${nodule.mean_diameter_mm.toFixed(1)} mm`,
+        COLOURS.prior,
+      );
     }
     for (const finding of isPrior ? [] : this.findings) {
       const label = `${finding.mark}: ${finding.mean_diameter_mm.toFixed(1)} mm`;
@@ -213,7 +231,7 @@ export class Viewer {
     return prior && { ...view, scan: prior.scan, cursor: this.#inPrior(cursor), center: this.#inPrior(center) };
   }
 
-  /** Near the chosen finding, its own place in the prior counts for more than the registration. @param {Vector} place */
+  /** Near the chosen finding, its own place in the prior outweighs the registration. @param {Vector} place */
   #inPrior(place) {
     const { scan, prior, selected } = this;
     if (!scan || !prior) return place;
@@ -227,7 +245,9 @@ export class Viewer {
   /** The width and height of the lungs in a plane. @param {Axis} axis */
   #lungsMm(axis) {
     const { facts, grid } = /** @type {Scan} */ (this.scan);
-    return IN_PLANE[axis].map((at) => (facts.lungs[1][at] - facts.lungs[0][at]) * grid.spacing[at] + MARGIN_MM).reverse();
+    return IN_PLANE[axis]
+      .map((at) => (facts.lungs[1][at] - facts.lungs[0][at]) * grid.spacing[at] + MARGIN_MM)
+      .reverse();
   }
 
   /** The node's cache may have dropped these images to make room. @param {unknown} error */

@@ -56,7 +56,11 @@ export class Viewport {
     ({ right: this.right, down: this.down } = view.scan.grid.screen(view.axis));
     this.pxPerMm = Math.min(this.width / view.fieldMm[0], this.height / view.fieldMm[1]);
     if (!this.slice) return;
-    const [corner, below, beside] = [[-0.5, -0.5], [0.5, -0.5], [-0.5, 0.5]].map((at) => this.toScreen(this.atPixel(at)));
+    const [corner, below, beside] = [
+      [-0.5, -0.5],
+      [0.5, -0.5],
+      [-0.5, 0.5],
+    ].map((at) => this.toScreen(this.atPixel(at)));
     const [across, down] = [minus(beside, corner), minus(below, corner)];
     context.save();
     context.transform(across[0], across[1], down[0], down[1], corner[0], corner[1]);
