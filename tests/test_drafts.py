@@ -5,14 +5,14 @@ import multiprocessing
 import numpy as np
 import pytest
 
-from dicom_node.admin import actions, users
+from dicom_node.admin import actions, exams, users
 from dicom_node.workflow.measurer_process import in_own_process
-from storage import backup, drafts, studies, views
+from storage import backup, drafts, studies, users as stored_users, views
 from storage.errors import NotAllowed
 from tests.support.console import PASSWORD, a_vessel
 from tests.support.studies import as_study, changed, impression, items, reports
 from tests.test_signing import EVERYTHING, anna, assert_valid, largest  # noqa: F401
-from tests.test_storage import open_site
+from tests.test_storage import arrive, open_site, postgres, site  # noqa: F401
 
 
 class Page:
@@ -56,7 +56,7 @@ def doctor(anna):  # noqa: F811
     return anna
 
 
-def colleague(site):
+def colleague(site):  # noqa: F811
     users.add(site, "ben", ["radiologist"], PASSWORD, "", "tester")
     return {"Authorization": f"Bearer {users.new_token(site, 'ben', 'tester')}"}
 
@@ -172,3 +172,16 @@ def test_the_measuring_process_is_started_again_when_it_has_died(node):
         (process,) = set(multiprocessing.active_children()) - others
         process.kill()
         process.join()
+
+
+def test_a_draft_replaces_only_the_one_that_was_read_and_goes_with_its_exam(site):  # noqa: F811
+    users.add(site, "ben", ["radiologist"], PASSWORD, "", "tester")
+    arrive(site)
+    study, ben = studies.get(site.database, 1), stored_users.named(site.database, "ben")
+    drafts.save(site.database, 1, ben, "first", replaces=None, actor="ben")
+    with pytest.raises(NotAllowed, match="another window"):
+        drafts.save(site.database, 1, ben, "second", replaces=None, actor="ben")
+    assert drafts.of_exam(site.database, study) == {"ben": "first"}
+    assert [one["draft"] for one in exams.worklist(site, 9, ben)] == ["your"]
+    actions.act(site, "delete", 1, "tester")
+    assert drafts.of_exam(site.database, study) == {}

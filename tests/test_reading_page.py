@@ -13,7 +13,7 @@ from tests.support.provider import Provider
 from tests.support.reading import ReadingPage
 from tests.support.servers import Node, Orthanc, chromium, until
 from tests.support.studies import as_study, changed, coded, impression, items, turned
-from tests.test_signing import assert_valid
+from tests.test_signing import assert_valid, largest
 
 MARKUP = "<img src=x onerror=alert(1)>"
 MARKS = {"PatientName": f"{MARKUP}^<b>Mä", "StudyDescription": "<i>Chest", "AccessionNumber": "<u>1"}
@@ -118,6 +118,7 @@ def test_from_routing_to_the_signed_report_and_on_to_next_year(clinic, reader, c
     assert page.locator("img, b, i, u, s").count() == 0
     page.get_by_role("link", name="Read exam 2").click()
     reader.opened()
+    page.get_by_role("button", name=re.compile("RUL")).click()
     expect(page.get_by_role("img", name=re.compile("Size in mm. 2025-03-04: 5.7, 2026-03-10: 1"))).to_be_visible()
     reader.scroll_to((0, 0, -10), 2.5)
     until(lambda: abs(reader.shown("prior") - (0.96 * reader.shown() + 7)) < 3, 30)  # as the phantom's prior lies
@@ -126,10 +127,10 @@ def test_from_routing_to_the_signed_report_and_on_to_next_year(clinic, reader, c
     reader.saved(page.get_by_role("button", name="Unpair").click)
     expect(page.locator("#resolved")).to_contain_text("Resolved since the prior: 5.7 mm")
     page.get_by_role("button", name="Pair", exact=True).click()
-    was = today["nodules"][0]["prior_center_mm"]
+    was = (grown := largest(today, "right"))["prior_center_mm"]
     until(lambda: abs(reader.shown("prior") - was[2]) < 3, 30)
     draft = reader.saved(lambda: reader.drag(was, kind="prior"))
-    assert (draft["resolved"], draft["findings"][0]["tracking_uid"]) == ("", today["nodules"][0]["tracking_uid"])
+    assert (draft["resolved"], largest(draft, "right", "findings")["tracking_uid"]) == ("", grown["tracking_uid"])
     page.screenshot(path=tmp_path / "next-year.png")
     assert "torch" not in Path(f"/proc/{node.process.pid}/maps").read_text()
 
