@@ -8,7 +8,7 @@ from sqlalchemy import Row, Select, case, func, or_, select
 from storage.database import Database
 from storage.signatures import AWAITS_SIGNATURE
 from storage.tables.exams import Delivery, Draft, Revision, Study
-from storage.tables.people import Event, User
+from storage.tables.people import Event
 from storage.tables.states import SET_APART, DeliveryState, ReviewState, RevisionKind, SearchState, StudyState
 
 ExamRow = Row[*tuple[Any, ...]]
@@ -48,7 +48,7 @@ def search(database: Database, words: Sequence[str], state: str, before: int | N
     return _summaries(database, query)
 
 
-def worklist(database: Database, most: int, user: User) -> Sequence[ExamRow]:
+def worklist(database: Database, most: int, user_id: int | None) -> Sequence[ExamRow]:
     """The most urgent first, and of those the oldest.
 
     Where signing is not required, an unsigned exam is listed only while it has its images. An exam of which
@@ -56,7 +56,7 @@ def worklist(database: Database, most: int, user: User) -> Sequence[ExamRow]:
     """
     answered = Study.state.in_([StudyState.REPORTED, StudyState.FAILED])
     fresh = (Study.review == ReviewState.UNSIGNED) & answered & Study.has_images & ~Study.backfill
-    drafted = Study.id.in_(select(Draft.study_id).filter_by(user_id=user.id)) & Study.state.not_in(SET_APART)
+    drafted = Study.id.in_(select(Draft.study_id).filter_by(user_id=user_id)) & Study.state.not_in(SET_APART)
     order = Study.urgency.desc(), Study.id
     waiting = select(Study).where(AWAITS_SIGNATURE | fresh | drafted)
     return _summaries(database, waiting.order_by(*order).limit(most), order)

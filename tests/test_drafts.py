@@ -182,6 +182,6 @@ def test_a_draft_replaces_only_the_one_that_was_read_and_goes_with_its_exam(site
     with pytest.raises(NotAllowed, match="another window"):
         drafts.save(site.database, 1, ben, "second", replaces=None, actor="ben")
     assert drafts.of_exam(site.database, study) == {"ben": "first"}
-    assert [one["draft"] for one in exams.worklist(site, 9, ben)] == ["your"]
+    assert [one["draft"] for one in exams.worklist(site, 9, ben.id)] == ["your"]
     actions.act(site, "delete", 1, "tester")
     assert drafts.of_exam(site.database, study) == {}

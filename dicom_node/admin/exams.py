@@ -15,7 +15,7 @@ from inference.findings import BENIGN, Finding, Findings
 from storage import clock, listing, patients, studies
 from storage.patients import PatientId
 from storage.tables.exams import Delivery, Study
-from storage.tables.people import Event, User
+from storage.tables.people import Event
 from storage.tables.states import DeliveryState, RetrievalState, ReviewState, StudyState
 
 Record = dict[str, Any]
@@ -42,11 +42,11 @@ def search(site: Site, words: str = "", state: str = "", *, before: int | None =
     return [_summary(row) for row in listing.search(site.database, split, state, before, most)]
 
 
-def worklist(site: Site, most: int, user: User) -> list[Record]:
+def worklist(site: Site, most: int, user_id: int | None = None) -> list[Record]:
     """The exams that wait for a signature, the most urgent first, with whose draft each has."""
-    rows = listing.worklist(site.database, most, user)
+    rows = listing.worklist(site.database, most, user_id)
     drafts = listing.drafts(site.database, [row.id for row in rows])
-    whose = {exam: "a colleague's" for exam, _ in drafts} | {exam: "your" for exam, by in drafts if by == user.id}
+    whose = {exam: "a colleague's" for exam, _ in drafts} | {exam: "your" for exam, by in drafts if by == user_id}
     return [_summary(row) | {"draft": whose.get(row.id)} for row in rows]
 
 

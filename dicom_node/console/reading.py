@@ -28,7 +28,7 @@ def reading(site: Site) -> Blueprint:
     @routes.get("/worklist")
     def worklist() -> ResponseReturnValue:
         audit(site, None, "Listed the exams.")
-        found = exams.worklist(site, _MOST_LISTED + 1, current_user.user)
+        found = exams.worklist(site, _MOST_LISTED + 1, current_user.user.id)
         remark = f"The {_MOST_LISTED} most urgent are shown." if len(found) > _MOST_LISTED else None
         remark = remark if found else "No exam waits for a signature."
         return render_template("worklist.html", title="Worklist", exams=found[:_MOST_LISTED], remark=remark)

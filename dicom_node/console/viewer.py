@@ -51,7 +51,7 @@ def viewer(site: Site, measurer: Measurer) -> Blueprint:
 
     def after(exam: int) -> int | None:
         """The most urgent other exam that can be read, and that no colleague is working on."""
-        waiting = exams.worklist(site, _LOOKED_AHEAD, current_user.user)
+        waiting = exams.worklist(site, _LOOKED_AHEAD, current_user.user.id)
         readable = (one for one in waiting if one["state"] == StudyState.REPORTED and not one["refused"])
         return next((one["id"] for one in readable if one["id"] != exam and one["draft"] != "a colleague's"), None)
 
