@@ -377,6 +377,7 @@ class Addition(Value):
 
     nodule: Nodule
     history: tuple[Timepoint, ...] = ()
+    was_detected: bool = False  # then the radiologist has only kept it, and the node finds it no more
 
 
 class Decisions(Value):

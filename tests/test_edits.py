@@ -119,7 +119,14 @@ def test_an_added_nodule_is_counted_once_when_the_node_finds_it_too_and_a_lost_o
     signed = review(exam([]), Decisions(added=[Addition(nodule=nodule(solid(9), 9))], edits=[edit]), SIGNATURE)
     (one,) = proposal(signed, exam([solid(5)]))[0].nodules
     assert (one.mean_diameter_mm, one.lung_rads) == (9, "4X")
-    assert proposal(review(exam([solid(9)]), Decisions(), SIGNATURE), exam([]))[0].lung_rads == "4A"
+    (kept,) = proposal(review(exam([solid(9)]), Decisions(), SIGNATURE), exam([]))[0].nodules
+    assert (kept.lung_rads, kept.added) == ("4A", False)
+
+
+def test_a_colleagues_rejection_does_not_take_my_correction_away():
+    mine = Decisions(edits=[Edit(tracking_uid="2.25.0", spiculated=True)])
+    both = review(exam([solid(9), solid(20)]), merged(Decisions(), mine, Decisions(reject=["2.25.0", "2.25.1"])))
+    assert [(one.key, one.lung_rads) for one in both.nodules] == [("2.25.0", "4X")]
 
 
 def test_a_pairing_goes_with_a_prior_that_is_excluded():

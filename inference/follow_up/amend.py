@@ -66,7 +66,8 @@ def carried_over(read: Findings, automatic: Findings, *, every_nodule: bool = Fa
     taken = {one.key for one in automatic.all_tiers}
     for before in read.all_tiers:
         twin, edit = twins.get(before.key), decisions.edit_of(before.key)
-        is_vouched_for = every_nodule or before.added or before.key in decisions.accept or not edit.is_empty
+        own = next((one for one in decisions.added if one.nodule.tracking_uid == before.key), None)
+        is_vouched_for = every_nodule or own or before.key in decisions.accept or not edit.is_empty
         stays = before in read.nodules and is_vouched_for
         if twin is None and not stays:
             continue
@@ -76,12 +77,12 @@ def carried_over(read: Findings, automatic: Findings, *, every_nodule: bool = Fa
             pairing = edit.pairing.model_copy(update={"history": history}) if has_its_prior else None
             edit = edit.model_copy(update={"pairing": pairing})
         if twin is None:
-            own = next((one for one in decisions.added if one.nodule.tracking_uid == before.key), None)
             nodule = own.nodule if own else Nodule(**dict(before))
             history = _updated(own.history if own else before.history, None, read, automatic)
             # The node may have given its Tracking UID to another finding.
             key = tracking_uid(f"{before.key} kept") if before.key in taken else before.key
-            added.append(Addition(nodule=nodule.model_copy(update={"tracking_uid": key}), history=history))
+            nodule = nodule.model_copy(update={"tracking_uid": key})
+            added.append(Addition(nodule=nodule, history=history, was_detected=not before.added))
             edits.append(edit.model_copy(update={"tracking_uid": key}))
             continue
         edits.append((_as_edit(before, edit) if before.added else edit).model_copy(update={"tracking_uid": twin.key}))

@@ -16,6 +16,9 @@ def merged(base: Decisions, mine: Decisions, theirs: Decisions) -> Decisions:
     for addition in (one for one in mine.added if ("added", one.nodule.tracking_uid) in changed):
         twins = [one for one in theirs.added if same_lesion(one.nodule, addition.nodule)]
         entries |= {("added", one.nodule.tracking_uid): None for one in twins}
+    for uid in {key[1] for key, value in changed.items() if key[0] == "edits" and value is not None}:
+        if uid in theirs.reject and uid not in mine.reject:  # whoever corrects a finding takes it for a nodule
+            changed["verdict", uid] = "accept"
     return _decisions({key: value for key, value in (entries | changed).items() if value is not None})
 
 

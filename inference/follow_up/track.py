@@ -96,7 +96,9 @@ class Prior:
                 Nodule(**dict(reported)), reported.verdict == "rejected", reported, self._signed_final(reported)
             )
         return _Known(
-            Nodule(**dict(reported if reported.by_hand else nodule) | {"tracking_uid": reported.tracking_uid}),
+            Nodule.model_validate(
+                dict(reported if reported.by_hand else nodule) | {"tracking_uid": reported.tracking_uid}
+            ),
             isinstance(reported, DoubtfulFinding),
             reported,
             reported.lung_rads in FINAL or self._is_final(reported, reported.history),

@@ -36,7 +36,7 @@ def review(automatic: Findings, decisions: Decisions, signature: Signature | Non
         circumstances = replace(circumstances, emphysema_confirmed=decisions.emphysema_confirmed)
     additions = [one for one in decisions.added if one.nodule.tracking_uid not in decisions.reject]
     added = [
-        assess_finding(one.nodule, one.history, prior, circumstances).model_copy(update={"added": True})
+        assess_finding(one.nodule, one.history, prior, circumstances).model_copy(update={"added": not one.was_detected})
         for one in additions
     ]
     edits = _edits([*automatic.all_tiers, *added], decisions)
