@@ -10,6 +10,7 @@ from pathlib import Path
 
 from benchmarks.speed.administration import administration
 from benchmarks.speed.programme import programme
+from benchmarks.speed.reading import reading
 from benchmarks.speed.receiving import receiving
 from benchmarks.speed.reporting import reporting
 from benchmarks.speed.stages import stages
@@ -20,7 +21,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, metavar="DATA", help="a data folder, with whole scans in scans/")
     parser.add_argument(
-        "parts", nargs="*", metavar="PART", help="reporting, receiving, administration, programme or stages"
+        "parts", nargs="*", metavar="PART", help="reporting, receiving, reading, administration, programme or stages"
     )
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--peer-rounds", type=int, default=2, help="of MONAI's network, at minutes each")
@@ -29,6 +30,7 @@ def main():
     parts = {
         "receiving": receiving,
         "reporting": partial(reporting, peer_rounds=options.peer_rounds),
+        "reading": reading,
         "administration": administration,
         "programme": programme,
         "stages": stages,

@@ -9,7 +9,6 @@ from pydicom import Dataset, dcmread
 
 from dicom_node.assemble.exam import Exam
 from dicom_node.assemble.identity import text
-from dicom_node.priors.choice import wanted
 from dicom_node.results.report import Predecessor, Report
 from dicom_node.results.source import issuers, subject
 from dicom_node.site import Site
@@ -21,7 +20,6 @@ from inference.findings import Findings
 from inference.refusal import Refusal
 from storage import revisions, signatures, studies
 from storage.tables.exams import Revision, Study
-from storage.tables.states import RetrievalState
 
 _MOST_TRIES_WITH_IMAGES = 4  # images that kill the worker must not keep the signed text from the PACS
 
@@ -35,7 +33,10 @@ def file_signed(site: Site, pipeline: Pipeline, revision: Revision) -> None:
         exam = exam_at_hand(site, cache, study, revision.fingerprint)
     if exam:
         reader = PriorReader(site, replace(pipeline, store=StoredAnalyses(site.database, study.id)), cache, study)
-        report, remark = Report(findings, exam.header, exam, list(_priors(reader, findings))), None
+        report, remark = (
+            Report(findings, exam.header, exam, [prior.exam for _, prior in reader.compared(findings)]),
+            None,
+        )
     else:
         report = Report(findings, _header_of_last_report(site, study, revision))
         remark = f"Revision {revision.number} has no pictures or outlines, since its images could not be had."
@@ -66,14 +67,6 @@ def _has_voxels(exam: Exam, study: Study, fingerprint: str | None) -> bool:
     if fingerprint is None:  # release 0.1.0 recorded none
         return study.fingerprint is None and study.series_uid == text(exam.header, "SeriesInstanceUID")
     return exam.chest.fingerprint == fingerprint
-
-
-def _priors(reader: PriorReader, findings: Findings) -> Iterator[Exam]:
-    here = [series for series in reader.study.retrievals if series.state == RetrievalState.FETCHED]
-    for chosen in wanted(reader.study, here):
-        with suppress(Refusal):
-            if chosen.first.day in findings.prior_dates and (prior := reader.open(chosen)):
-                yield prior.exam
 
 
 def _header_of_last_report(site: Site, study: Study, revision: Revision) -> Dataset:
