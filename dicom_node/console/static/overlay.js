@@ -14,6 +14,7 @@ export const COLOURS = {
   tool: "#5ef2a0",
 };
 export const BAR_PX = 14;
+const LABEL_PX = 100;
 const TEXT = "#e6ebf2";
 const PLANES = ["Axial", "Coronal", "Sagittal"];
 
@@ -46,7 +47,9 @@ export function markNodule(viewport, nodule, label, colour, withAxes = false) {
   const spots = lines.map((line) => line.map((pixel) => viewport.toScreen(viewport.atPixel(pixel))));
   stroke(viewport, spots, colour);
   const reach = (nodule.long_axis_mm / 2) * viewport.pxPerMm * Math.SQRT1_2 + 10;
-  write(viewport, label, plus(viewport.toScreen(nodule.center_mm), [reach, -reach]), "left", colour);
+  const center = viewport.toScreen(nodule.center_mm);
+  const fits = center[0] + reach + LABEL_PX < viewport.width;
+  write(viewport, label, plus(center, [fits ? reach : -reach, -reach]), fits ? "left" : "right", colour);
   for (const ends of withAxes ? [nodule.long_axis_ends, nodule.short_axis_ends] : []) {
     if (isOnSlice(viewport, ends)) stroke(viewport, [ends.map((end) => viewport.toScreen(end))], "#ff6b6b", 1);
   }

@@ -11,7 +11,8 @@ const SIZES = /** @type {const} */ ([
   ["short_axis", "short_axis_mm"],
   ["solid_core_mm", "solid_core_mm"],
 ]);
-const TIERS = { nodule: "Nodules", doubtful: "Doubtful, and not counted", rejected: "Rejected" };
+const TIERS = { nodule: "", doubtful: "Doubtful, and not counted", rejected: "Rejected" };
+const COUNTED = { nodule: "nodule(s)", doubtful: "doubtful", rejected: "rejected" };
 
 export class Panel {
   /** @type {Finding | undefined} */
@@ -74,8 +75,12 @@ export class Panel {
     this.#selected = selected;
     const lists = Object.entries(TIERS).flatMap(([tier, title]) => {
       const rows = sheet.findings.filter((one) => one.tier === tier).map((one) => this.#row(one));
-      return rows.length ? [element("h2", "", title), ...rows] : [];
+      return rows.length && title ? [element("h2", "", title), ...rows] : rows;
     });
+    // The list scrolls, so this says what lies below.
+    const tiers = [...new Set(sheet.findings.map(({ tier }) => tier))];
+    const counts = tiers.map((tier) => `${sheet.findings.filter((one) => one.tier === tier).length} ${COUNTED[tier]}`);
+    byId("tally").textContent = counts.join(" · ") || "Findings";
     byId("findings").replaceChildren(...(lists.length ? lists : [element("p", "quiet", "No finding is listed.")]));
     byId("finding").hidden = !selected;
     if (selected) this.#showFinding(sheet, selected);
