@@ -24,7 +24,7 @@ quieten_libraries()
 SMALL = (2.5, 1.25, 1.25)
 TODAY, LAST_YEAR = date(2026, 3, 10), date(2025, 3, 4)
 # A process takes the next file when it is free, so a long one that came late would leave the other idle.
-LONGEST_FIRST = ("learning", "faults", "campaign", "priors", "history", "analyze", "corrections", "round_trip")
+LONGEST_FIRST = ("learning", "faults", "campaign", "reading_page", "priors", "history", "analyze", "corrections")
 
 
 def pytest_collection_modifyitems(items):
