@@ -128,6 +128,17 @@ class Cavity(Value):
     chambers: Annotated[int, Field(ge=1)] = 1
 
 
+class NodeSize(Value):
+    """The node's own figures for a nodule whose size a radiologist has corrected, to compare next year's with."""
+
+    mean_diameter_mm: Extent
+    volume_mm3: Extent
+    mean_hu: float | None
+    solid_core_mm: float | None
+    core_range_mm: tuple[float, float] | None
+    overruled: tuple[Aspect, ...] = ()  # in this very exam, and not by a correction that is carried forward
+
+
 class Size(Value):
     """What the clinical rules need to know of a nodule."""
 
@@ -143,6 +154,7 @@ class Size(Value):
     cavity: Cavity | None = None
     proven_benign: bool = False
     by_hand: tuple[Aspect, ...] = ()  # what a radiologist has set, in this exam or an earlier one
+    by_node: NodeSize | None = None
 
     @property
     def has_axes_by_hand(self) -> bool:

@@ -112,9 +112,11 @@ def why_not_declinable(study: Study) -> str | None:
     return None
 
 
-def claim(database: Database) -> Revision | None:
-    """A signed revision whose files are to be made. If they do not come, it is due again after a pause."""
+def claim(database: Database, exam: int | None = None) -> Revision | None:
+    """A signed revision, of that exam or any, whose files are to be made. It is due again after a pause."""
     due = select(Revision).where(Revision.files_due_at <= clock.now()).order_by(Revision.files_due_at, Revision.id)
+    if exam is not None:
+        due = due.filter_by(study_id=exam)
     with database.writing() as session:
         if revision := session.scalar(due.limit(1).with_for_update(skip_locked=True)):
             revision.tries += 1

@@ -7,7 +7,7 @@ import pytest
 
 from dicom_node.admin import actions, exams, users
 from dicom_node.workflow.measurer_process import in_own_process
-from storage import backup, drafts, studies, users as stored_users, views
+from storage import backup, drafts, signatures, studies, users as stored_users, views
 from storage.errors import NotAllowed
 from tests.support.console import PASSWORD, a_vessel
 from tests.support.studies import as_study, changed, impression, items, reports
@@ -72,6 +72,10 @@ def test_two_readers_and_a_late_prior_lose_no_work(doctor, pacs, chest, prior_ch
     assert "listed already" in hers.refusal("add", at=hers.finding(right)["center_mm"])
     assert "outside" in hers.refusal("add", at=[0.0, 0.0, 999.0])
     assert "nothing to outline" in hers.refusal("add", at=[-165.0, -165.0, 0.0])
+    assert "outside the lungs" in hers.refusal("add", at=[-165.0, -165.0, 0.0], diameter_mm=8.0)
+    assert "finds it in the right" in hers.do("describe", key=right, site=["left", "upper"])["notices"][0]
+    assert hers.do("restore", key=right)["notices"] == []
+    other_tab.open()
     assert hers.do("describe", key=right, spiculated=True)["category"] == "4X"
     assert other_tab.post("/sign").status_code == 409
     his.do("describe", key=right, site=["right", "middle"])
@@ -96,7 +100,9 @@ def test_two_readers_and_a_late_prior_lose_no_work(doctor, pacs, chest, prior_ch
     pacs.objects = list(prior_chest)
     node.wait()
     before = len(pacs.received)
-    assert his.open()["prior_days"] and his.post("/sign").status_code == 200
+    assert "pair or unpair it" in str(his.open()["notices"])
+    his.post("/sign").close()
+    assert signatures.claim(node.database) is None  # the page's own process has made the files
     signed = node.run().findings(chest)
     first = signed["nodules"][0]
     assert (first["spiculated"], first["lobe"], first["change"]) == (True, "middle", "growing")

@@ -9,7 +9,19 @@ from hypothesis import given, settings, strategies as st
 
 from dicom_node.priors.match import match
 from dicom_node.results import wording
-from inference.findings import Addition, Axis, Decisions, Edit, Findings, Mask, Pairing, SFinding, Size, Timepoint
+from inference.findings import (
+    Addition,
+    Axis,
+    Decisions,
+    Edit,
+    Findings,
+    Mask,
+    Measurement,
+    Pairing,
+    SFinding,
+    Size,
+    Timepoint,
+)
 from inference.follow_up.amend import carried_over, proposal
 from inference.follow_up.merge import merged
 from inference.follow_up.track import Prior, compare
@@ -112,6 +124,88 @@ def test_a_correction_holds_year_after_year_until_the_nodule_grows(edit, unchang
         earlier.append(Timepoint(day=day - timedelta(365), **then))
         (last,), (grown,) = (followed([one], earlier, day=day).nodules for one in (looks, solid(16)))
         assert (last.lung_rads, grown.lung_rads) == (unchanged, "4B")
+
+
+def years(first, edit, *later):
+    """The nodule in each exam: the first as it was corrected and signed, and then those that the node reads alone."""
+    found, earlier = (
+        review(exam([first]), Decisions(edits=[Edit(tracking_uid="2.25.0", **edit)]), SIGNATURE).nodules,
+        [],
+    )
+    for at, size in enumerate(later):
+        then = {"size": Size(**dict(last := found[-1])), "lung_rads": last.lung_rads, "verdict": last.verdict}
+        earlier.append(Timepoint(day=TODAY + timedelta(365 * at), **then))
+        found += followed([size], earlier, day=TODAY + timedelta(365 * at + 365)).nodules
+    return found
+
+
+def sized_by_hand(mm):
+    return dict.fromkeys(("long_axis", "short_axis"), Axis(mm=mm, ends=ENDS))
+
+
+@pytest.mark.parametrize(
+    ("measured", "signed", "later", "expected"),
+    [
+        (12, 5, (12,), (5, "stable", "2")),
+        (12, 5, (12.4, 11.8), (4.8, "stable", "2")),
+        (12, 5, (5.2,), (5.2, "stable", "2")),  # the node has left the vessel out by itself
+        (12, 5, (9,), (9, "growing", "4B")),  # and here the nodule has grown meanwhile
+        (12, 5, (14,), (14, "growing", "4B")),
+        (12, 5, (12.8, 13.6), (13.6, "growing", "4B")),
+        (5, 9, (5,), (9, "stable", "3")),
+        (5, 9, (6,), (10, "stable", "3")),
+        (5, 9, (8,), (8, "growing", "4B")),
+    ],
+)
+def test_a_corrected_size_neither_makes_growth_nor_hides_it(measured, signed, later, expected):
+    _, second, *_ = found = years(solid(measured), sized_by_hand(signed), *map(solid, later))
+    assert (found[-1].mean_diameter_mm, found[-1].change, found[-1].lung_rads) == expected
+    assert second.prior_mean_diameter_mm == signed
+    assert ("earlier exam's" in wording.by_radiologist(second)) == (second.mean_diameter_mm != later[0])
+
+
+@settings(max_examples=150)
+@given(st.integers(40, 200), st.integers(30, 250), st.lists(st.integers(-6, 20), min_size=1, max_size=3))
+def test_growth_that_the_node_would_call_is_called_whatever_size_was_signed(first, signed, steps):
+    sizes = [solid(mm / 10) for mm in np.cumsum([first, *steps]).tolist()]
+    alone, corrected = (years(sizes[0], edit, *sizes[1:]) for edit in ({}, sized_by_hand(signed / 10)))
+    assert all(
+        other.change == "growing" for one, other in zip(alone, corrected, strict=True) if one.change == "growing"
+    )
+    assert {one.change for one in years(sizes[0], sized_by_hand(signed / 10), sizes[0], sizes[0])[1:]} == {"stable"}
+
+
+def test_a_corrected_core_or_outline_neither_makes_growth_nor_hides_it():
+    def looks(core):
+        return solid(15, attenuation="part-solid", solid_core_mm=core, core_range_mm=(core, core + 0.5), mean_hu=-300)
+
+    same, grown = (years(looks(3), {"solid_core_mm": 7}, looks(core))[1] for core in (3, 6))
+    assert (same.solid_core_mm, same.change, grown.change, grown.lung_rads) == (7, "stable", "growing", "4B")
+    assert "from 3.0 to 6.0 mm" in grown.lung_rads_reason
+    without_vessel = Measurement(**dict(nodule(solid(12, core_range_mm=(0, 0), mean_hu=-650))))
+    same, grown = (
+        years(looks(5), {"outline": without_vessel, "attenuation": "non-solid"}, looks(c))[1] for c in (5, 8)
+    )
+    assert (same.mean_diameter_mm, same.change, same.lung_rads, grown.change) == (12, "stable", "2", "growing")
+
+
+def test_todays_size_by_hand_is_compared_with_the_signed_one_alone():
+    signed, _ = years(solid(5), sized_by_hand(9), solid(9))
+    found = exam([solid(9)], [seen(Size(**dict(signed)), 365)])
+    checked = review(found, Decisions(edits=[Edit(tracking_uid="2.25.0", **sized_by_hand(9.2))]))
+    assert [one.nodules[0].change for one in (found, checked)] == ["growing", "stable"]
+
+
+def test_an_added_nodule_is_looked_for_in_a_late_prior():
+    added, earlier = far_away(solid(7), 9), (seen(None, 365),)
+    signed, late = (
+        review(exam([solid(4)]), Decisions(added=[Addition(nodule=added)]), SIGNATURE),
+        exam([solid(4)], earlier),
+    )
+    for uid, expected in ((added.tracking_uid, ("new", "4A")), ("2.25.0", ("unknown", "3"))):
+        found = Addition(nodule=added.model_copy(update={"tracking_uid": uid}), history=earlier)
+        one = proposal(signed, late, lambda _: found)[0].nodules[0]  # noqa: B023
+        assert (one.added, one.change, one.lung_rads) == (True, *expected)
 
 
 def test_an_added_nodule_is_counted_once_when_the_node_finds_it_too_and_a_lost_one_stays():

@@ -1,5 +1,6 @@
 """A draft as the reading page shows it. The page words nothing clinical by itself."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from dicom_node.results import wording
@@ -65,7 +66,7 @@ def _status(draft: Draft, is_proposal: bool) -> str:
 
 
 def _notices(draft: Draft, is_proposal: bool) -> list[str]:
-    notices = [*draft.notices, *draft.findings.limitations]
+    notices = [*draft.notices, *draft.findings.limitations, *_to_check(draft)]
     if draft.study.state != StudyState.REPORTED:
         notices.append("The exam is being assessed again. You can go on, and sign when that is done.")
     if is_proposal:
@@ -73,6 +74,20 @@ def _notices(draft: Draft, is_proposal: bool) -> list[str]:
     if draft.colleagues:
         notices.append(f"Also being read by {', '.join(draft.colleagues)}, in a draft that is not signed.")
     return notices
+
+
+def _to_check(draft: Draft) -> Iterator[str]:
+    """What would make a report wrong, and is easy to overlook."""
+    findings = draft.findings
+    found = (*draft.automatic.all_tiers, *(one.nodule for one in findings.decisions.added))
+    sides = {one.tracking_uid: one.side for one in found}
+    for one in findings.nodules:
+        if one.side != sides[one.key]:
+            yield f"{wording.name(one)} is set to the {one.side} lung, and the node finds it in the {sides[one.key]}."
+        days = [timepoint.day for timepoint in one.history]
+        if one.added and findings.prior_dates and findings.prior_dates[-1] not in days:
+            day = findings.prior_dates[-1]
+            yield f"{wording.name(one)} is not compared with {day}. If that shows its place, pair or unpair it."
 
 
 def _finding(finding: Finding, tier: str, findings: Findings) -> dict[str, Any]:

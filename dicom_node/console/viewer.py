@@ -3,7 +3,7 @@
 import re
 from contextlib import suppress
 
-from flask import Blueprint, Response, abort, flash, request, url_for
+from flask import Blueprint, Response, abort, flash, make_response, request, url_for
 from flask.typing import ResponseReturnValue
 from flask_login import current_user
 from pydantic import BaseModel
@@ -13,11 +13,13 @@ from dicom_node.console.api import answer_refusals, body
 from dicom_node.console.guard import actor, audit
 from dicom_node.console.reading import study_or_404
 from dicom_node.console.sheet import sheet
+from dicom_node.logs import log
 from dicom_node.results import wording
 from dicom_node.site import Site
 from dicom_node.workflow import scans, signing
 from dicom_node.workflow.changes import Change
 from dicom_node.workflow.drafts import Draft
+from storage import signatures
 from storage.errors import NotAllowed
 from storage.tables.states import StudyState
 lazy from dicom_node.workflow.measuring import Measurer
@@ -59,6 +61,13 @@ def viewer(site: Site, measurer: Measurer) -> Blueprint:
         flash(f"Exam {exam}: {done}", "good")
         following = after(exam)
         return {"next": url_for("reading.page", exam=following) if following else url_for("reading.worklist")}
+
+    def file(exam: int) -> None:
+        try:
+            if claimed := signatures.claim(site.database, exam):
+                measurer.file(claimed)
+        except Exception:
+            log.exception("The signed report's files could not be made. A worker tries again.", extra={"exam": exam})
 
     @routes.get("/<int:exam>")
     def draft(exam: int) -> ResponseReturnValue:
@@ -115,7 +124,9 @@ def viewer(site: Site, measurer: Measurer) -> Blueprint:
         if asked.only_if_negative and draft.why_not_negative:
             abort(409, f"Nothing was signed. {draft.why_not_negative}")
         number, findings = draft.sign(actor())
-        return onward(exam, f"signed as revision {number}. {wording.headline(findings)}.")
+        response = make_response(onward(exam, f"signed as revision {number}. {wording.headline(findings)}."))
+        response.call_on_close(lambda: file(exam))
+        return response
 
     @routes.post("/<int:exam>/decline")
     def decline(exam: int) -> ResponseReturnValue:

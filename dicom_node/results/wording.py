@@ -132,9 +132,10 @@ def mark(nodule: Finding) -> str:
 
 def by_radiologist(nodule: Finding) -> str:
     aspects = ", ".join(dict.fromkeys(_ASPECTS[one] for one in nodule.by_hand if one in _ASPECTS))
-    return " ".join(
-        _said(["Added by a radiologist." if nodule.added else "", aspects and f"Set by a radiologist: {aspects}."])
-    )
+    said = ["Added by a radiologist." if nodule.added else "", aspects and f"Set by a radiologist: {aspects}."]
+    if (own := nodule.by_node) and nodule.has_axes_by_hand and not {"outline", "long_axis"} & set(own.overruled):
+        said.append(f"The software measures {own.mean_diameter_mm:.1f} mm; an earlier exam's correction is applied.")
+    return " ".join(_said(said))
 
 
 def own_category(nodule: Finding) -> str:
@@ -202,9 +203,11 @@ def rejected(findings: Findings) -> str:
 
 
 def emphysema(findings: Findings) -> str:
-    read = "A radiologist confirms emphysema." if findings.emphysema_confirmed else ""
-    if findings.decisions.emphysema_confirmed is False:
-        read = "A radiologist sees no emphysema."
+    read = {
+        True: "A radiologist confirms emphysema.",
+        False: "A radiologist sees no emphysema.",
+        None: "Emphysema was confirmed before." if findings.emphysema_confirmed else "",
+    }[findings.decisions.emphysema_confirmed]
     if (measured := findings.emphysema) is None:
         return read
     lobes = ", ".join(f"{_short_lobe(lobe)} {lobe.laa_950_percent:.1f}%" for lobe in measured.lobes)

@@ -28,12 +28,11 @@ from inference.findings import (
     Side,
     SKind,
     Timepoint,
-    point,
     tracking_uid,
 )
 from inference.nodules.overlap import same_lesion
 from inference.refusal import Refusal
-from inference.rules.edits import corrected
+from inference.rules.edits import corrected, stretched
 from inference.rules.review import decide, unpaired
 lazy from dicom_node.workflow.measuring import Measurer
 
@@ -151,9 +150,9 @@ class Measure(_OfFinding):
         drawn = Axis(mm=mm, ends=self.size) if isinstance(self.size, tuple) else None
         # The other axis gives way, so that the two can be set in either order.
         if self.what == "long_axis":
-            long, short = drawn or _stretched(long, mm), _stretched(short, min(short.mm, mm))
+            long, short = drawn or stretched(long, mm), stretched(short, min(short.mm, mm))
         else:
-            long, short = _stretched(long, max(long.mm, mm)), drawn or _stretched(short, mm)
+            long, short = stretched(long, max(long.mm, mm)), drawn or stretched(short, mm)
         return self.edited(draft, long_axis=long, short_axis=short)
 
 
@@ -263,10 +262,3 @@ def _accepted(draft: Draft, finding: Finding) -> Decisions:
             if (other.added or "outline" in other.by_hand) and same_lesion(finding, other):
                 raise Refusal(f"That lies within {wording.name(other)}, and would be counted twice.")
     return decide(draft.findings, [], [finding.tracking_uid], draft.findings.decisions.override)
-
-
-def _stretched(axis: Axis, mm: float) -> Axis:
-    """About its middle."""
-    middle = np.mean(axis.ends, axis=0)
-    one, other = map(point, middle + (axis.ends - middle) * mm / max(axis.mm, 0.1))
-    return Axis(mm=mm, ends=(one, other))

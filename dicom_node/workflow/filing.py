@@ -1,4 +1,4 @@
-"""The worker's other job: make the files of a revision that a radiologist has signed."""
+"""Make the files of a signed revision: in the process that has just shown its images, or else in a worker."""
 
 import shutil
 from collections.abc import Iterator
@@ -24,11 +24,11 @@ from storage.tables.exams import Revision, Study
 _MOST_TRIES_WITH_IMAGES = 4  # images that kill the worker must not keep the signed text from the PACS
 
 
-def file_signed(site: Site, pipeline: Pipeline, revision: Revision) -> None:
+def file_signed(site: Site, pipeline: Pipeline, revision: Revision, cache: ImageCache | None = None) -> None:
     """It says what was signed, whatever has happened to the exam since, and is drawn only on the voxels signed for."""
     if (study := studies.get(site.database, revision.study_id)) is None:
         return
-    findings, cache, exam = Findings.model_validate_json(revision.findings), ImageCache(site), None
+    findings, cache, exam = Findings.model_validate_json(revision.findings), cache or ImageCache(site), None
     if revision.tries <= _MOST_TRIES_WITH_IMAGES:
         exam = exam_at_hand(site, cache, study, revision.fingerprint)
     if exam:

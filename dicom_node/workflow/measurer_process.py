@@ -17,6 +17,7 @@ from dicom_node.site import Site
 from dicom_node.watchdog import time_limit
 from storage import clock
 from storage.errors import NotAllowed
+lazy from dicom_node.results.encode import warm_up
 lazy from dicom_node.workflow.measuring import Measurer
 lazy from dicom_node.workflow.pipeline import Pipeline
 lazy from inference.process import tune_process
@@ -72,6 +73,7 @@ def _end_with_parent() -> None:
 def _measurer() -> Measurer:
     """On one core and no GPU: its patches are small, and the rest is the workers'."""
     pipeline = Pipeline.of_site(_settings.analysis.model_copy(update={"device": "cpu", "risk_dir": None}))
+    warm_up()
     tune_process()
     torch.set_num_threads(1)
     pipeline.models.warm_up()

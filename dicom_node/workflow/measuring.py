@@ -16,7 +16,7 @@ from dicom_node.site import Site
 from dicom_node.workflow import scans, signing
 from dicom_node.workflow.cache import ImageCache, StoredAnalyses
 from dicom_node.workflow.comparison import PriorReader
-from dicom_node.workflow.filing import exam_at_hand
+from dicom_node.workflow.filing import exam_at_hand, file_signed
 from dicom_node.workflow.pipeline import Earlier, Pipeline
 from dicom_node.workflow.scans import PriorScan, Scan
 from inference.findings import Addition, Findings, Mask, Measurement, Pairing, Point, ResolvedNodule
@@ -26,10 +26,11 @@ from inference.nodules.survey import lobes_of
 from inference.refusal import Refusal
 from storage import studies
 from storage.errors import NotAllowed
-from storage.tables.exams import Study
+from storage.tables.exams import Revision, Study
 
 _MOST_OPEN = 3  # exams in memory, each with its priors
 _WARP_MM = 20
+_NEAR_LUNG_MM = 20
 
 
 class Measurer:
@@ -38,6 +39,7 @@ class Measurer:
     def __init__(self, site: Site, pipeline: Pipeline) -> None:
         self.site, self.pipeline, self.models = site, pipeline, pipeline.models
         self._slots: Callable[[object], list[_Opened]] = lru_cache(_MOST_OPEN)(lambda _: [])
+        self._cache_of: Callable[[int], ImageCache] = lru_cache(_MOST_OPEN)(lambda _: ImageCache(site))
 
     def scan(self, exam: int) -> Scan:
         return scans.store(self.site, self._opened(exam).exam())
@@ -60,8 +62,17 @@ class Measurer:
 
     def add(self, exam: int, place: Point, diameter_mm: float | None) -> Addition:
         opened = self._opened(exam)
-        nodule = nodule_at(self.models, opened.exam().chest, np.array(place), diameter_mm)
+        chest = opened.exam().chest
+        nodule = nodule_at(self.models, chest, np.array(place), diameter_mm)
+        center = chest.volume.to_grid_mm(nodule.center_mm)
+        is_near = chest.lungs.lie_within(center / chest.volume.spacing, nodule.long_axis_mm / 2 + _NEAR_LUNG_MM)
+        if not (is_near or lobes_of(self.models, chest).extent.holds(center, nodule.mean_diameter_mm)):
+            raise Refusal("That is outside the lungs. If it matters, add it as an S finding.")
         return follow(self.models, nodule, list(map(_prior, opened.earlier())))
+
+    def file(self, claimed: Revision) -> None:
+        """A worker would have to decode the exam and its priors again, and may be in the middle of an analysis."""
+        file_signed(self.site, self.pipeline, claimed, self._cache_of(claimed.study_id))
 
     def redraw(self, exam: int, mask: Mask, loop: list[Point], erase: bool) -> Measurement:
         return redrawn(self._opened(exam).exam().chest.volume, mask, np.array(loop), erase=erase)
@@ -84,9 +95,10 @@ class Measurer:
             raise NotAllowed(f"Exam {exam} has no result.")
         revision, findings = current
         fingerprint = scans.fingerprint_of(study, revision)
+        cache = self._cache_of(study.id)
         slot = self._slots((study.id, fingerprint, study.has_images, study.search_round, findings.prior_dates))
         if not slot or slot[0].has_lost_images:
-            slot[:] = [_Opened(self.site, self.pipeline, study, findings, fingerprint)]
+            slot[:] = [_Opened(cache, self.pipeline, study, findings, fingerprint)]
         return slot[0]
 
     def _shown(self, earlier: Earlier) -> PriorScan:
@@ -105,10 +117,11 @@ class _Opened:
     """An exam and its priors, each read once, whichever thread asks first."""
 
     def __init__(
-        self, site: Site, pipeline: Pipeline, study: Study, findings: Findings, fingerprint: str | None
+        self, cache: ImageCache, pipeline: Pipeline, study: Study, findings: Findings, fingerprint: str | None
     ) -> None:
-        self.site, self.study, self.findings, self.fingerprint = site, study, findings, fingerprint
-        self.pipeline = replace(pipeline, store=StoredAnalyses(site.database, study.id))
+        self.site, self.cache = cache.site, cache
+        self.study, self.findings, self.fingerprint = study, findings, fingerprint
+        self.pipeline = replace(pipeline, store=StoredAnalyses(self.site.database, study.id))
         self._lock = threading.RLock()
         self._exam: Exam | None = None
         self._earlier: list[Earlier] | None = None
@@ -121,7 +134,7 @@ class _Opened:
 
     def exam(self) -> Exam:
         with self._lock:
-            self._exam = self._exam or exam_at_hand(self.site, ImageCache(self.site), self.study, self.fingerprint)
+            self._exam = self._exam or exam_at_hand(self.site, self.cache, self.study, self.fingerprint)
             if self._exam is None:
                 raise NotAllowed(scans.GONE)
             return self._exam
@@ -130,7 +143,7 @@ class _Opened:
         """The latest first."""
         with self._lock:
             if self._earlier is None:
-                reader, earlier = PriorReader(self.site, self.pipeline, ImageCache(self.site), self.study), []
+                reader, earlier = PriorReader(self.site, self.pipeline, self.cache, self.study), []
                 for chosen, prior in reader.compared(self.findings):
                     with suppress(Refusal):
                         earlier.append(reader.matched(self.exam(), prior, chosen))

@@ -12,7 +12,7 @@ from dicom_node.results.source import subject
 from dicom_node.site import Site
 from dicom_node.workflow.signing import proposal_digest
 from inference.findings import Findings
-from inference.follow_up.amend import proposal
+from inference.follow_up.amend import Follow, proposal
 from inference.rules.urgency import urgency
 from storage import clock, leases, revisions, signatures, studies
 from storage.leases import Lease
@@ -53,7 +53,7 @@ class Publisher:
             revisions.withdraw(session, study, reason)
         self.has_ended = True
 
-    def publish(self, report: Report, search_round: int | None = None) -> None:
+    def publish(self, report: Report, search_round: int | None = None, follow: Follow | None = None) -> None:
         earlier = revisions.of_study(self.site.database, self.study.study_uid)
         if self._is_stray(report):
             self.settle(ExamEvent.FAILED, "These images name another patient than the rest of their study.")
@@ -63,7 +63,7 @@ class Publisher:
             return
         automatic, is_news = report.findings, True
         if signed := self.study.signed:
-            proposed, is_news = proposal(Findings.model_validate_json(signed.findings), automatic)
+            proposed, is_news = proposal(Findings.model_validate_json(signed.findings), automatic, follow)
             is_news &= proposal_digest(proposed) != signed.declined
             is_news |= signed.basis != signatures.basis(self.study, _fingerprint(report))
             report = replace(report, findings=proposed)

@@ -4,7 +4,7 @@ A late prior gives a finding another Tracking UID, so here a finding is known by
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import date
 
 from inference.findings import (
@@ -25,13 +25,15 @@ from inference.rules.edits import TRAITS
 from inference.rules.growth import SIZE
 from inference.rules.review import review
 
+Follow = Callable[[Nodule], Addition]  # looks for a nodule in the priors that are compared now
 
-def proposal(signed: Findings, automatic: Findings) -> tuple[Findings, bool]:
+
+def proposal(signed: Findings, automatic: Findings, follow: Follow | None = None) -> tuple[Findings, bool]:
     """The new findings with the signed decisions, and whether they would tell a reader anything else.
 
     If they would, an override was made without that knowledge, and lapses.
     """
-    decisions = carried_over(signed, automatic, every_nodule=True)
+    decisions = carried_over(signed, automatic, every_nodule=True, follow=follow)
     as_signed = review(automatic, decisions.model_copy(update={"override": signed.decisions.override}))
     differs = gist(as_signed) != gist(signed)
     return (review(automatic, decisions) if differs else as_signed).model_copy(update={"amendment": True}), differs
@@ -55,7 +57,9 @@ def starting_point(signed: Findings, proposed: Findings) -> tuple[Finding, ...]:
     return tuple(findings)
 
 
-def carried_over(read: Findings, automatic: Findings, *, every_nodule: bool = False) -> Decisions:
+def carried_over(
+    read: Findings, automatic: Findings, *, every_nodule: bool = False, follow: Follow | None = None
+) -> Decisions:
     """The decisions in `read`, less its override, for another assessment of the same exam.
 
     A nodule that was added, accepted or edited stays one, also if the node does not find it now. With
@@ -72,13 +76,14 @@ def carried_over(read: Findings, automatic: Findings, *, every_nodule: bool = Fa
         if twin is None and not stays:
             continue
         if edit.pairing:
-            history = _updated(edit.pairing.history, twin, read, automatic)
+            history = _updated(edit.pairing.history, twin.history if twin else (), read, automatic)
             has_its_prior = edit.pairing.history[-1:] and edit.pairing.history[-1] in history
             pairing = edit.pairing.model_copy(update={"history": history}) if has_its_prior else None
             edit = edit.model_copy(update={"pairing": pairing})
         if twin is None:
             nodule = own.nodule if own else Nodule(**dict(before))
-            history = _updated(own.history if own else before.history, None, read, automatic)
+            found = _in_late_priors(nodule, read, automatic, follow)
+            history = _updated(own.history if own else before.history, found, read, automatic)
             # The node may have given its Tracking UID to another finding.
             key = tracking_uid(f"{before.key} kept") if before.key in taken else before.key
             nodule = nodule.model_copy(update={"tracking_uid": key})
@@ -113,13 +118,24 @@ def _twins(read: Findings, automatic: Findings) -> dict[str, Finding]:
     return twins
 
 
+def _in_late_priors(
+    nodule: Nodule, read: Findings, automatic: Findings, follow: Follow | None
+) -> tuple[Timepoint, ...]:
+    """Nothing if what lies there is accounted for by another finding: then a radiologist must pair it."""
+    if follow is None or set(automatic.prior_dates) <= _known_days(read):
+        return ()
+    found = follow(nodule)
+    taken = {one.tracking_uid for one in (*automatic.all_tiers, *automatic.resolved)} - {nodule.tracking_uid}
+    return () if found.nodule.tracking_uid in taken else found.history
+
+
 def _updated(
-    history: tuple[Timepoint, ...], twin: Finding | None, read: Findings, automatic: Findings
+    history: tuple[Timepoint, ...], found: tuple[Timepoint, ...], read: Findings, automatic: Findings
 ) -> tuple[Timepoint, ...]:
     """Without the priors that are no longer compared, and with the node's word on those that have come since."""
     gone, seen = set(read.prior_dates) - _known_days(automatic), _known_days(read)
     kept = [one for one in history if one.day not in gone and automatic.prior_dates]
-    later = [one for one in (twin.history if twin else ()) if one.day not in seen]
+    later = [one for one in found if one.day not in seen]
     return tuple(sorted([*kept, *later], key=lambda one: one.day))
 
 

@@ -205,6 +205,8 @@ def assess_finding(
     last = history[-1] if history else None
     before = last.size if last else None
     by_volume = before and not (nodule.is_cyst or nodule.has_axes_by_hand or before.has_axes_by_hand)
+    if before and "outline" in before.by_hand and "outline" not in nodule.by_hand:
+        by_volume = False  # the two outlines are not drawn alike
     return Finding(
         **dict(nodule),
         number=0,

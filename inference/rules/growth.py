@@ -6,7 +6,7 @@ cyst's wall, chambers and opacity. Sizes are compared in whole tenths of a milli
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 from typing import Literal
 
@@ -42,6 +42,7 @@ class Growth:
     measure: Measure
     since: Reading
     over_screens: bool  # it took more than 15 months, and an exam in between shows a part of it
+    by_node: bool = False  # only the node's own figures show it, and not those that a radiologist corrected
 
     def stated(self, now: Size) -> str:
         first, last = self.measure.value(self.since.size), self.measure.value(now)
@@ -51,7 +52,8 @@ class Growth:
             figures = f"rose from {first} to {last}"
         else:
             figures = f"grew from {first / 10} to {last / 10} mm"
-        return f"Its {self.measure.name} {figures} since {self.since.day}"
+        whose = ", as the software measures it" if self.by_node else ""
+        return f"Its {self.measure.name} {figures} since {self.since.day}{whose}"
 
 
 def tenths(mm: float) -> int:
@@ -72,7 +74,45 @@ def solid_part(size: Size) -> int:
 
 
 def growths(readings: Sequence[Reading]) -> Iterator[Growth]:
-    """Each measure and earlier exam against which the last reading shows growth, the latest exam first."""
+    """Each measure and earlier exam against which the last reading shows growth.
+
+    What a radiologist has measured today is compared with the signed sizes alone. What the node has measured is
+    compared with its own earlier figures too, so that a correction neither makes growth nor hides it.
+    """
+    if not any(reading.size.by_node for reading in readings[:-1]):
+        yield from _growths(readings)
+        return
+    own, today = [Reading(one.day, as_node_measured(one.size)) for one in readings], readings[-1].size
+    for growth in _growths(readings):
+        is_artefact = growth.since.size.by_node and is_unchanged(growth.measure, own[-2].size, own[-1].size)
+        if _is_overruled(growth.measure, today) or not is_artefact:
+            yield growth
+    yield from (replace(growth, by_node=True) for growth in _growths(own) if not _is_overruled(growth.measure, today))
+
+
+def as_node_measured(size: Size) -> Size:
+    """With the node's own figures, and still of the type that it was given."""
+    if (own := size.by_node) is None:
+        return size
+    figures = own.model_dump(exclude={"overruled"}) | {"solid_core_mm": None, "by_hand": (), "by_node": None}
+    if size.attenuation == "part-solid":
+        strict_mm, _ = own.core_range_mm or (0, 0)
+        figures["solid_core_mm"] = min(own.solid_core_mm or strict_mm, own.mean_diameter_mm)
+    return size.model_copy(update=figures)
+
+
+def is_unchanged(measure: Measure, old: Size, new: Size) -> bool:
+    """To within a repeat scan, either way."""
+    return not (measure.rose(old, new) or measure.rose(new, old))
+
+
+def _is_overruled(measure: Measure, size: Size) -> bool:
+    aspects = {SIZE: {"long_axis", "short_axis"}, SOLID_PART: {"attenuation", "solid_core_mm"}}.get(measure, set())
+    return size.by_node is not None and not {"outline", *aspects}.isdisjoint(size.by_node.overruled)
+
+
+def _growths(readings: Sequence[Reading]) -> Iterator[Growth]:
+    """For each measure, the latest exam first."""
     *earlier, now = readings
     for measure in (SIZE, SOLID_PART, DENSITY, *OF_CYSTS):
         for at, reference in reversed(list(enumerate(earlier))):

@@ -3,7 +3,7 @@
 import { byId, complain, control, dialog, paragraphs, say } from "./dom.js";
 import { Panel } from "./panel.js";
 import { Scan } from "./scan.js";
-import { Refused, ask } from "./server.js";
+import { Refused, ask, wasInterrupted } from "./server.js";
 import { Tools } from "./tools.js";
 import { Viewer, WINDOWS } from "./viewer.js";
 
@@ -341,4 +341,5 @@ byId("images").addEventListener("pointerdown", stopCine);
 // No timer asks the node, since that would keep an unattended login alive.
 document.addEventListener("visibilitychange", () => document.hidden || refresh());
 addEventListener("pageshow", (event) => event.persisted && location.reload());
+if (wasInterrupted()) say("Your login had ended, so your last step was not carried out. Do it again.", "bad");
 refresh();

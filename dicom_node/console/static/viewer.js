@@ -15,7 +15,7 @@ export const WINDOWS = { lung: [-600, 1500], "soft tissue": [40, 400], bone: [45
 const MARGIN_MM = 60; // around the lungs, both sides together
 const CLOSE_UP_MM = 70;
 const GLIMPSE_MM = 2.5; // quick scrolling skips slices, so this much around one counts as seen
-const [WHOLE_ZOOM, LUNG_LEVEL_HU] = [1.3, -300]; // beyond either, a slice does not show the whole lungs
+const LUNG_LEVEL_HU = -300; // a window above this does not show the lungs
 const SETTLE_MS = 150;
 
 export class Viewer {
@@ -193,7 +193,7 @@ export class Viewer {
     if (place) return;
     viewport.lookAhead(this.#direction);
     if (isPrior) return;
-    if (slice.axis === 0 && this.cameras[0].zoom <= WHOLE_ZOOM && this.levels[0] < LUNG_LEVEL_HU) {
+    if (slice.axis === 0 && viewport.showsWholeLungs && this.levels[0] < LUNG_LEVEL_HU) {
       const reach = Math.floor(GLIMPSE_MM / view.scan.grid.spacing[0]);
       for (let at = Math.max(slice.first - reach, 0); at < slice.stop + reach; at++) this.seen[at] = true;
     }

@@ -68,6 +68,15 @@ export class Viewport {
     context.restore();
   }
 
+  /** Whether neither zoom nor pan has put a part of them beyond the canvas. */
+  get showsWholeLungs() {
+    const { scan, axis } = /** @type {Slice} */ (this.slice);
+    return scan.facts.lungs.every((corner) => {
+      const [x, y] = this.toScreen(this.atPixel(IN_PLANE[axis].map((at) => corner[at])));
+      return x >= 0 && x <= this.width && y >= 0 && y <= this.height;
+    });
+  }
+
   /** Fetches the slices that come next. @param {number} direction */
   lookAhead(direction) {
     const { view, slice } = this;
