@@ -7,9 +7,10 @@ import pytest
 
 from dicom_node.admin import actions, exams, users
 from dicom_node.workflow.measurer_process import in_own_process
-from storage import backup, drafts, signatures, studies, users as stored_users, views
+from storage import backup, drafts, studies, users as stored_users, views
 from storage.errors import NotAllowed
 from tests.support.console import PASSWORD, a_vessel
+from tests.support.servers import until
 from tests.support.studies import as_study, changed, impression, items, reports
 from tests.test_signing import EVERYTHING, anna, assert_valid, largest  # noqa: F401
 from tests.test_storage import arrive, open_site, postgres, site  # noqa: F401
@@ -101,8 +102,11 @@ def test_two_readers_and_a_late_prior_lose_no_work(doctor, pacs, chest, prior_ch
     node.wait()
     before = len(pacs.received)
     assert "pair or unpair it" in str(his.open()["notices"])
+    for at in ([-160.0, -160.0, 0.0], a_vessel(prior_chest)):
+        pair = {"key": his.key("right"), "day": his.sheet["prior_days"][0], "at": at, "diameter_mm": 6.0}
+        assert "not in the right lung" in his.refusal("pair", **pair)
     his.post("/sign").close()
-    assert signatures.claim(node.database) is None  # the page's own process has made the files
+    until(lambda: node.study(chest).reports[-1].files_due_at is None, 60)  # with no worker
     signed = node.run().findings(chest)
     first = signed["nodules"][0]
     assert (first["spiculated"], first["lobe"], first["change"]) == (True, "middle", "growing")
@@ -124,7 +128,8 @@ def test_an_amendment_is_declined_once_unless_the_study_itself_has_changed(docto
     page.post("/sign")
     pacs.objects = list(prior_chest)
     node.run().wait()
-    assert (page.open()["category"], page.post("/decline").status_code) == ("4B", 200)
+    assert [len(one["history"]) for one in page.open()["findings"] if one["added"]] == [1]
+    assert (page.finding(page.key("right"))["lung_rads"], page.post("/decline").status_code) == ("4B", 200)
     shown = node.act("reanalyse", chest).shown(chest)
     assert (shown["review"], shown["lung_rads"], len(reports(pacs))) == ("signed", "4A", 2)
 
@@ -148,9 +153,9 @@ def test_slices_are_the_voxels_and_go_with_the_images(doctor, pacs, chest, clear
     def slices(where, name=scan["name"]):
         return doctor.get(f"/api/viewer/slices/{name}/{where}")
 
-    for where, expected in (("0/7-8", hu[7]), ("1/90-95", hu[:, 90:95].max(1)), ("2/0-1", hu[:, :, 0])):
+    for where, expected in (("0/7-8,6-7", hu[[7, 6]]), ("1/90-95", hu[:, 90:95].max(1)), ("2/0-1", hu[:, :, 0])):
         assert np.array_equal(np.frombuffer(slices(where).data, "<i2"), expected.ravel())
-    assert {slices(where).status_code for where in ("0/112-113", "0/5-5", "3/0-1", "1/0-250")} == {404}
+    assert {slices(where).status_code for where in ("0/112-113", "0/5-5", "3/0-1", "0/1-2,x", "1/0-250")} == {404}
     assert slices("0/0-1", "node.sqlite").status_code == 404
 
     node.delete_images()

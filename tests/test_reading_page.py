@@ -159,6 +159,11 @@ def test_one_key_signs_a_negative_screen_that_was_seen_and_opens_the_next(clinic
 
     page.keyboard.press("n")
     expect(reader.message).to_contain_text("Nothing was signed. You have seen")
+    page.keyboard.down("Shift")
+    reader.drag((0, 0, 0), (-170, 0, 0))
+    page.keyboard.up("Shift")
+    until(lambda: not reader.pane().evaluate("(one) => one.viewport.showsWholeLungs"), 30)  # so no slice counts as seen
+    page.keyboard.press("0")
     page.keyboard.press("Space")
     expect(page.locator("#negative")).to_be_visible()
     until(lambda: page.keyboard.press("n") or not page.url.endswith(f"/{exam}/read"), 60)
@@ -167,3 +172,8 @@ def test_one_key_signs_a_negative_screen_that_was_seen_and_opens_the_next(clinic
     page.goto(f"{url}/exams/{exam - 1}/read")
     reader.opened().page.keyboard.press("n")
     expect(reader.message).to_have_text("Nothing was signed. It is limited.")
+
+    page.context.clear_cookies()
+    page.get_by_label("Emphysema").select_option("true")
+    reader.log_in("anna")
+    expect(reader.message).to_contain_text("your last step was not carried out")

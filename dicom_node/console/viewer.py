@@ -1,6 +1,7 @@
 """What the reading page's script asks for: slices, its draft, and changes to that. Only the page relies on these."""
 
 import re
+import threading
 from contextlib import suppress
 
 from flask import Blueprint, Response, abort, flash, make_response, request, url_for
@@ -25,6 +26,7 @@ from storage.tables.states import StudyState
 lazy from dicom_node.workflow.measuring import Measurer
 
 _VIEW_NAME = re.compile(r"[0-9a-f-]{1,64}\.[0-9a-f]{1,64}(-kept)?")
+_CUTS = re.compile(r"[0-9]{1,5}-[0-9]{1,5}(,[0-9]{1,5}-[0-9]{1,5}){0,7}")
 _MOST_SLICES = 200  # in a slab
 _LOOKED_AHEAD = 50
 
@@ -92,16 +94,14 @@ def viewer(site: Site, measurer: Measurer) -> Blueprint:
             measurer.prepare(*filter(None, (exam, after(exam))))
         return [prior.model_dump(mode="json") for prior in found]
 
-    @routes.get("/slices/<name>/<int(max=2):axis>/<int:first>-<int:stop>")
-    def slices(name: str, axis: int, first: int, stop: int) -> ResponseReturnValue:
-        """Hounsfield units as little-endian int16, in the order of the other two axes."""
-        is_sound = _VIEW_NAME.fullmatch(name) and stop - first <= _MOST_SLICES
-        hu = scans.slab(site, name, axis, first, stop) if is_sound else None
-        return (
-            abort(404, "These images are not at hand.")
-            if hu is None
-            else Response(hu.tobytes(), mimetype="application/octet-stream")
-        )
+    @routes.get("/slices/<name>/<int(max=2):axis>/<cuts>")
+    def slices(name: str, axis: int, cuts: str) -> ResponseReturnValue:
+        """For each cut, as in 7-8,8-9: Hounsfield units as little-endian int16, in the order of the other two axes."""
+        if _VIEW_NAME.fullmatch(name) and _CUTS.fullmatch(cuts):
+            slabs = [range(*map(int, cut.split("-"))) for cut in cuts.split(",")]
+            if max(map(len, slabs)) <= _MOST_SLICES and (hu := scans.slabs(site, name, axis, slabs)):
+                return Response(hu, mimetype="application/octet-stream")
+        abort(404, "These images are not at hand.")
 
     @routes.post("/<int:exam>/change")
     def change(exam: int) -> ResponseReturnValue:
@@ -125,7 +125,7 @@ def viewer(site: Site, measurer: Measurer) -> Blueprint:
             abort(409, f"Nothing was signed. {draft.why_not_negative}")
         number, findings = draft.sign(actor())
         response = make_response(onward(exam, f"signed as revision {number}. {wording.headline(findings)}."))
-        response.call_on_close(lambda: file(exam))
+        response.call_on_close(threading.Thread(target=file, args=[exam], name="filing", daemon=True).start)
         return response
 
     @routes.post("/<int:exam>/decline")

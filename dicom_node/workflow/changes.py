@@ -178,7 +178,8 @@ class Pair(_OfFinding):
     diameter_mm: _Diameter | None = None
 
     def decided(self, draft: Draft, measurer: Measurer) -> Decisions:
-        finding, pairing = self.finding(draft), measurer.pair(draft.study.id, self.day, self.at, self.diameter_mm)
+        finding = self.finding(draft)
+        pairing = measurer.pair(draft.study.id, self.day, self.at, self.diameter_mm, finding.side)
         since = [one for one in finding.history if one.day > self.day]
         uid = finding.tracking_uid if any(one.size for one in since) else pairing.tracking_uid
         return self.paired(draft, measurer, Pairing(tracking_uid=uid, history=(*pairing.history, *since)))

@@ -71,11 +71,11 @@ def _end_with_parent() -> None:
 
 @cache
 def _measurer() -> Measurer:
-    """On one core and no GPU: its patches are small, and the rest is the workers'."""
+    """On two cores at most, and no GPU: its patches are small, and the rest is the workers'."""
     pipeline = Pipeline.of_site(_settings.analysis.model_copy(update={"device": "cpu", "risk_dir": None}))
     warm_up()
     tune_process()
-    torch.set_num_threads(1)
+    torch.set_num_threads(min(torch.get_num_threads(), 2))
     pipeline.models.warm_up()
     return Measurer(Site.open(_settings), pipeline)
 

@@ -19,7 +19,8 @@ from dicom_node.workflow.comparison import PriorReader
 from dicom_node.workflow.filing import exam_at_hand, file_signed
 from dicom_node.workflow.pipeline import Earlier, Pipeline
 from dicom_node.workflow.scans import PriorScan, Scan
-from inference.findings import Addition, Findings, Mask, Measurement, Pairing, Point, ResolvedNodule
+from inference.anatomy.chest import Chest
+from inference.findings import Addition, Findings, Mask, Measurement, Pairing, Point, ResolvedNodule, Side
 from inference.follow_up.track import Prior, follow, pair_at
 from inference.nodules.by_hand import nodule_at, redrawn
 from inference.nodules.survey import lobes_of
@@ -64,9 +65,7 @@ class Measurer:
         opened = self._opened(exam)
         chest = opened.exam().chest
         nodule = nodule_at(self.models, chest, np.array(place), diameter_mm)
-        center = chest.volume.to_grid_mm(nodule.center_mm)
-        is_near = chest.lungs.lie_within(center / chest.volume.spacing, nodule.long_axis_mm / 2 + _NEAR_LUNG_MM)
-        if not (is_near or lobes_of(self.models, chest).extent.holds(center, nodule.mean_diameter_mm)):
+        if not self._side_of(chest, nodule.center_mm, nodule.mean_diameter_mm):
             raise Refusal("That is outside the lungs. If it matters, add it as an S finding.")
         return follow(self.models, nodule, list(map(_prior, opened.earlier())))
 
@@ -77,17 +76,28 @@ class Measurer:
     def redraw(self, exam: int, mask: Mask, loop: list[Point], erase: bool) -> Measurement:
         return redrawn(self._opened(exam).exam().chest.volume, mask, np.array(loop), erase=erase)
 
-    def pair(self, exam: int, day: date, place: Point, diameter_mm: float | None) -> Pairing:
-        """`place` is in the prior of that day."""
+    def pair(self, exam: int, day: date, place: Point, diameter_mm: float | None, side: Side) -> Pairing:
+        """`place` is in the prior of that day, and must be in the lung of that side."""
         earlier = next((one for one in self._opened(exam).earlier() if one.exam.day == day), None)
         if earlier is None:
             raise NotAllowed("The images of that prior are not here.")
-        return pair_at(self.models, _prior(earlier), np.array(place), diameter_mm)
+        pairing = pair_at(self.models, _prior(earlier), np.array(place), diameter_mm)
+        then = pairing.history[-1]
+        assert then.size is not None and then.center_mm is not None
+        if self._side_of(earlier.exam.chest, then.center_mm, then.size.mean_diameter_mm) != side:
+            raise Refusal(f"That is not in the {side} lung, where this finding is.")
+        return pairing
 
     def prior_nodule(self, exam: int, tracking_uid: str) -> ResolvedNodule | None:
         """Of the latest prior that has it, as it is listed once nothing continues it."""
         known = (nodule for one in self._opened(exam).earlier() for nodule in _prior(one).nodules())
         return next((nodule for nodule in known if nodule.tracking_uid == tracking_uid), None)
+
+    def _side_of(self, chest: Chest, place: Point, diameter_mm: float) -> Side | None:
+        """None for what lies well outside the lungs."""
+        center, lobes = chest.volume.to_grid_mm(place), lobes_of(self.models, chest)
+        is_near = chest.lungs.lie_within(center / chest.volume.spacing, diameter_mm / 2 + _NEAR_LUNG_MM)
+        return lobes.locate(center[None]).side if is_near or lobes.extent.holds(center, diameter_mm) else None
 
     def _opened(self, exam: int) -> _Opened:
         study = studies.get(self.site.database, exam)

@@ -6,7 +6,6 @@ import numpy as np
 
 from dicom_node.site import Site
 from inference.findings import Index, Nodule, Point, Value
-from inference.volume import Array
 from storage import users, views
 from storage.tables.exams import Revision, Study
 from storage.tables.people import Role
@@ -78,18 +77,19 @@ def store(site: Site, exam: Exam) -> Scan:
     return scan
 
 
-def slab(site: Site, name: str, axis: int, first: int, stop: int) -> Array | None:
-    """The greatest Hounsfield units in those slices along an axis. None if the view is gone, or has no such slices."""
+def slabs(site: Site, name: str, axis: int, cuts: list[range]) -> bytes | None:
+    """The greatest Hounsfield units in each run of slices along an axis. None if the view is gone, or lacks one."""
     if (described := views.description(site.spool, name)) is None:
         return None
     shape = Scan.model_validate_json(described).shape
-    if not 0 <= first < stop <= shape[axis]:
+    if not all(0 <= cut.start < cut.stop <= shape[axis] for cut in cuts):
         return None
     try:
         hu = np.memmap(views.voxels(site.spool, name), "<i2", "r", shape=shape)
     except FileNotFoundError:
         return None
-    return np.asarray(np.moveaxis(hu, axis, 0)[first:stop].max(axis=0))
+    planes = np.moveaxis(np.asarray(hu), axis, 0)
+    return b"".join(np.ascontiguousarray(planes[cut.start : cut.stop].max(axis=0)) for cut in cuts)
 
 
 def _name(key: str, fingerprint: str, is_kept: bool) -> str:

@@ -16,7 +16,6 @@ import { IN_PLANE, clamp, dot, minus, plus, times } from "./geometry.js";
 
 const LOWEST_HU = -1024;
 const HU_COUNT = 4096;
-const AHEAD = 4; // slices that are fetched before they are asked for
 
 export class Viewport {
   /** @type {Slice | undefined} */
@@ -79,12 +78,8 @@ export class Viewport {
 
   /** Fetches the slices that come next. @param {number} direction */
   lookAhead(direction) {
-    const { view, slice } = this;
-    if (!view || !slice || this.#isLoading) return;
-    for (let step = 1; step <= AHEAD; step++) {
-      const level = clamp(slice.level + step * direction, 0, view.scan.facts.shape[view.axis] - 1);
-      view.scan.load(view.scan.cut(view.axis, level, view.slabMm)).catch(() => {}); // it is asked for again if needed
-    }
+    const { scan, axis, cursor, slabMm } = /** @type {View} */ (this.view);
+    scan.lookAhead(axis, Math.round(scan.grid.toIndex(cursor)[axis]), direction, slabMm);
   }
 
   /** @param {Vector} place */
