@@ -44,7 +44,7 @@ def reading(scans, folder, rounds):
         storescu(orthanc.port, prior.copy(0, folder / "outbox").folder, called="PACS").check_returncode()
         exam = usual.copy(0, folder / "outbox")
         storescu(node.port, exam.folder).check_returncode()
-        until(lambda: orthanc.holds_report(exam.study_uid))
+        until(lambda: orthanc.holds_report(exam.study_uid), 600)
         until(lambda: len(list(node.site.spool.root.glob("history/*"))) == 2)  # the worker has done
         for number in range(rounds):  # each after the first amends the report
             _log_in(node, reader, restart=number > 0)
