@@ -1,9 +1,10 @@
 """What the reading page's script asks for: slices, its draft, and changes to that. Only the page relies on these."""
 
 import re
+import threading
 from contextlib import suppress
 
-from flask import Blueprint, Response, abort, flash, request, url_for
+from flask import Blueprint, Response, abort, flash, make_response, request, url_for
 from flask.typing import ResponseReturnValue
 from flask_login import current_user
 from pydantic import BaseModel
@@ -13,16 +14,19 @@ from dicom_node.console.api import answer_refusals, body
 from dicom_node.console.guard import actor, audit
 from dicom_node.console.reading import study_or_404
 from dicom_node.console.sheet import sheet
+from dicom_node.logs import log
 from dicom_node.results import wording
 from dicom_node.site import Site
 from dicom_node.workflow import scans, signing
 from dicom_node.workflow.changes import Change
 from dicom_node.workflow.drafts import Draft
+from storage import signatures
 from storage.errors import NotAllowed
 from storage.tables.states import StudyState
 lazy from dicom_node.workflow.measuring import Measurer
 
 _VIEW_NAME = re.compile(r"[0-9a-f-]{1,64}\.[0-9a-f]{1,64}(-kept)?")
+_CUTS = re.compile(r"[0-9]{1,5}-[0-9]{1,5}(,[0-9]{1,5}-[0-9]{1,5}){0,7}")
 _MOST_SLICES = 200  # in a slab
 _LOOKED_AHEAD = 50
 
@@ -60,6 +64,13 @@ def viewer(site: Site, measurer: Measurer) -> Blueprint:
         following = after(exam)
         return {"next": url_for("reading.page", exam=following) if following else url_for("reading.worklist")}
 
+    def file(exam: int) -> None:
+        try:
+            if claimed := signatures.claim(site.database, exam):
+                measurer.file(claimed)
+        except Exception:
+            log.exception("The signed report's files could not be made. A worker tries again.", extra={"exam": exam})
+
     @routes.get("/<int:exam>")
     def draft(exam: int) -> ResponseReturnValue:
         draft = draft_of(exam)
@@ -83,16 +94,14 @@ def viewer(site: Site, measurer: Measurer) -> Blueprint:
             measurer.prepare(*filter(None, (exam, after(exam))))
         return [prior.model_dump(mode="json") for prior in found]
 
-    @routes.get("/slices/<name>/<int(max=2):axis>/<int:first>-<int:stop>")
-    def slices(name: str, axis: int, first: int, stop: int) -> ResponseReturnValue:
-        """Hounsfield units as little-endian int16, in the order of the other two axes."""
-        is_sound = _VIEW_NAME.fullmatch(name) and stop - first <= _MOST_SLICES
-        hu = scans.slab(site, name, axis, first, stop) if is_sound else None
-        return (
-            abort(404, "These images are not at hand.")
-            if hu is None
-            else Response(hu.tobytes(), mimetype="application/octet-stream")
-        )
+    @routes.get("/slices/<name>/<int(max=2):axis>/<cuts>")
+    def slices(name: str, axis: int, cuts: str) -> ResponseReturnValue:
+        """For each cut, as in 7-8,8-9: Hounsfield units as little-endian int16, in the order of the other two axes."""
+        if _VIEW_NAME.fullmatch(name) and _CUTS.fullmatch(cuts):
+            slabs = [range(*map(int, cut.split("-"))) for cut in cuts.split(",")]
+            if max(map(len, slabs)) <= _MOST_SLICES and (hu := scans.slabs(site, name, axis, slabs)):
+                return Response(hu, mimetype="application/octet-stream")
+        abort(404, "These images are not at hand.")
 
     @routes.post("/<int:exam>/change")
     def change(exam: int) -> ResponseReturnValue:
@@ -115,7 +124,9 @@ def viewer(site: Site, measurer: Measurer) -> Blueprint:
         if asked.only_if_negative and draft.why_not_negative:
             abort(409, f"Nothing was signed. {draft.why_not_negative}")
         number, findings = draft.sign(actor())
-        return onward(exam, f"signed as revision {number}. {wording.headline(findings)}.")
+        response = make_response(onward(exam, f"signed as revision {number}. {wording.headline(findings)}."))
+        response.call_on_close(threading.Thread(target=file, args=[exam], name="filing", daemon=True).start)
+        return response
 
     @routes.post("/<int:exam>/decline")
     def decline(exam: int) -> ResponseReturnValue:
