@@ -148,6 +148,24 @@ def test_next_year_a_rejected_finding_is_back_only_if_it_has_grown(anna, pacs, c
     assert (today["lung_rads"], today["rejected"]) == ("4X", [])
 
 
+def test_confirmed_emphysema_counts_for_brock_next_year_until_it_is_taken_back(anna, pacs, chest, prior_chest):
+    def sign_prior(confirmed):
+        path = f"/api/viewer/{node.study(prior_chest).id}"
+        for step, fields in (("change", {"change": {"do": "emphysema", "confirmed": confirmed}}), ("sign", {})):
+            body = {"version": anna.get(path).json["version"], **fields}
+            assert anna.client.post(f"{path}/{step}", json=body, headers=anna.headers).status_code == 200
+
+    pacs.route(prior_chest)
+    node = anna.node.run()
+    sign_prior(True)
+    pacs.route(chest)
+    confirmed = node.run().findings(chest)
+    sign_prior(False)
+    denied = node.run().findings(chest)
+    assert (confirmed["emphysema_confirmed"], denied["emphysema_confirmed"]) == (True, False)
+    assert confirmed["nodules"][0]["brock"] > denied["nodules"][0]["brock"]
+
+
 def test_a_late_prior_asks_for_an_amendment_and_replaces_nothing(anna, pacs, chest, prior_chest):
     pacs.route(chest)
     node = anna.node.run()

@@ -108,19 +108,18 @@ class PriorReader:
         doubt = self.patient.doubt(Identity.of(prior.exam.header), chosen.first.own_issuer)
         if doubt and chosen.first.study_uid not in self.study.chosen_priors:
             raise WrongPrior(doubt)
-        return Earlier(
-            prior.exam, match_anatomy(exam, prior.exam), prior.analysis, self._reported(chosen.first.study_uid)
-        )
-
-    def _reported(self, study_uid: str) -> tuple[Finding, ...]:
-        """An excluded exam must not come back through what a later one remembers of it."""
-        own, study = self.own.get(study_uid), self.study
+        registration, own = match_anatomy(exam, prior.exam), self.own.get(chosen.first.study_uid)
         if not own or not own.findings:
-            return ()
+            return Earlier(prior.exam, registration, prior.analysis)
         findings = Findings.model_validate_json(own.findings)
-        reported = findings.all_tiers
-        if own.proposed:
-            reported = starting_point(findings, Findings.model_validate_json(own.proposed))
+        reported = self._reported(findings, own.proposed)
+        return Earlier(prior.exam, registration, prior.analysis, reported, findings.emphysema_confirmed)
+
+    def _reported(self, findings: Findings, proposed: str | None) -> tuple[Finding, ...]:
+        """An excluded exam must not come back through what a later one remembers of it."""
+        reported, study = findings.all_tiers, self.study
+        if proposed:
+            reported = starting_point(findings, Findings.model_validate_json(proposed))
         excluded = {series.day for series in study.retrievals if series.study_uid in study.excluded_priors}
         return tuple(
             finding.model_copy(update={"history": tuple(one for one in finding.history if one.day not in excluded)})

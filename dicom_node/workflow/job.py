@@ -3,6 +3,7 @@
 from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from pydicom import Dataset
 
@@ -22,6 +23,7 @@ from dicom_node.workflow.pipeline import Pipeline
 from dicom_node.workflow.publish import Publisher
 from dicom_node.workflow.selection import why_unwanted
 from inference.findings import Findings
+from inference.follow_up.track import follow
 from inference.refusal import NotAChestCT, Refusal
 from storage import clock, leases, rejections, studies
 from storage.leases import CRASH_STRIKES, MOST_STRIKES, Lease, LeaseLost
@@ -130,7 +132,7 @@ class Job:
                 keep(self.site, self.study.id, analysed)
             return
         report = Report(findings, exam.header, exam, [one.exam for one in priors.earlier])
-        publisher.publish(report, reader.study.search_round)
+        publisher.publish(report, reader.study.search_round, partial(follow, self.pipeline.models, priors=priors.known))
         if publisher.has_ended:
             keep(self.site, self.study.id, analysed)
 

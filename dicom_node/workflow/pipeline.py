@@ -39,6 +39,7 @@ class Earlier:
     registration: Registration
     analysis: Analysis
     reported: tuple[Finding, ...] = ()
+    emphysema_confirmed: bool | None = None  # None if the node has no report of it
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,16 @@ class Priors:
     earlier: Sequence[Earlier] = field(default_factory=tuple)
     status: PriorStatus = "none"
     reason: str | None = None
+
+    @property
+    def known(self) -> list[Prior]:
+        return [Prior(e.registration, e.analysis, e.exam.day, e.reported) for e in self.earlier if e.exam.day]
+
+    @property
+    def emphysema_confirmed(self) -> bool:
+        """It does not heal, so a radiologist's word holds until a later report takes it back."""
+        said = {e.exam.day: e.emphysema_confirmed for e in self.earlier if e.emphysema_confirmed is not None}
+        return bool(said) and bool(said[max(filter(None, said))])
 
 
 @dataclass(frozen=True)
@@ -108,15 +119,16 @@ class Pipeline:
     def findings(self, current: Analysed, priors: Priors, family_history: bool | None = None) -> Findings:
         exam, limitations = current.exam, (*current.analysis.limitations, *current.exam.caveats)
         analysis = current.analysis.model_copy(update={"limitations": limitations})
-        known = [Prior(e.registration, e.analysis, e.exam.day, e.reported) for e in priors.earlier if e.exam.day]
-        if known:
+        if known := priors.known:
             comparison = compare(self.models, analysis, known)
         else:
             comparison = Comparison(priors.status, analysis.nodules, doubtful=analysis.doubtful)
         context = (self.context, None) if self.context else context_of(exam.header)
         thickness_mm = exam.chest.volume.thickness_mm
         person = patient(exam.header).model_copy(update={"family_history": family_history})
-        circumstances = Circumstances(exam.day or date.today(), thickness_mm, person, *context)
+        circumstances = Circumstances(
+            exam.day or date.today(), thickness_mm, person, *context, priors.emphysema_confirmed
+        )
         findings = assess_exam(analysis, replace(comparison, reason=priors.reason), circumstances)
         risk = None
         if self.risk and findings.lung_rads and not findings.limitations:  # it was trained on whole screens
