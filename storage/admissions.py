@@ -3,30 +3,39 @@
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from datetime import date
+from typing import NamedTuple
 
-from sqlalchemy import select, text
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from storage import history, orders, owed, patients, registry, searches, signatures
 from storage.database import Database, record
 from storage.errors import NotAllowed
 from storage.patients import PatientId
+from storage.programme import entries
 from storage.registry import Person
 from storage.tables.exams import Alias, Study
 from storage.tables.messages import Receipt, Registration
 from storage.tables.states import RetrievalState
+from storage.turns import take_turn
 
 Transaction = Session
-_INBOX_LOCK = 0x1DC8
 _SET_ISSUER = "Set hl7.issuer in the node's file."
+
+
+class Death(NamedTuple):
+    """What a message says of it, if anything."""
+
+    has_died: bool
+    day: date
 
 
 @contextmanager
 def once(database: Database, digest: str) -> Iterator[Session | None]:
     """One transaction for one message, and one at a time. None for a message that has had its effect."""
     with database.writing() as session:
-        if session.get_bind().dialect.name == "postgresql":
-            session.execute(text(f"SELECT pg_advisory_xact_lock({_INBOX_LOCK})"))
+        take_turn(session)
         yield None if session.scalar(select(Receipt.id).filter_by(digest=digest)) else session
 
 
@@ -46,7 +55,7 @@ def _forms(session: Session, who: PatientId, person: Person, own_issuer: str) ->
         raise NotAllowed(f"The ID names no assigning authority, and is known under several. {_SET_ISSUER}")
     found = list(dict.fromkeys([PatientId(who.patient_id, who.issuer or min(known, default="")), bare]))
     guessed = [study for study in _exams(session, found) if PatientId(study.patient_id, study.issuer) not in settled]
-    if any(_is_unlike(study, person) for study in guessed):
+    if any(registry.is_unlike(study, person) for study in guessed):
         raise NotAllowed(f"Images with this ID have another issuer or none, and another name and birth. {_SET_ISSUER}")
     return found
 
@@ -55,15 +64,34 @@ def enrol(session: Session, person: Person, own_issuer: str) -> Alias:
     return _join(session, _forms(session, person.who, person, own_issuer))[0]
 
 
-def update(session: Session, person: Person, own_issuer: str, event_at: float, actor: str) -> bool:
+def update(session: Session, person: Person, death: Death | None, own_issuer: str, event_at: float, actor: str) -> bool:
     """False for a patient whom the node does not know. What is empty stays, and an older event changes nothing."""
     whom = _forms(session, person.who, person, own_issuer)
     if not any(patients.find(session, who) for who in whom):
         return False
-    _register(session, _join(session, whom), person, event_at)
-    for study in _exams(session, patients.aliases(session, whom[0])):
+    aliases = _join(session, whom)
+    said, theirs = _registration(session, aliases[0]), _exams(session, patients.aliases(session, whom[0]))
+    if event_at < said.event_at:
+        return True
+    before = [registry.person_of(session, study) for study in theirs]
+    held: Sequence[Registration | Study] = [said] if said.birth_date or said.sex else _exams(session, whom)
+    # A retired ID may have been given to somebody else.
+    is_same = not registry.successors(session, aliases[0]) and not any(registry.is_unlike(one, person) for one in held)
+    former = [(one.birth_date, one.sex) for one in held if is_same]
+    former = [one for one in former if registry.conflict(one, (person.birth_date, person.sex))]
+    registry.note_corrected(said, former)
+    last_said = said.birth_date, said.sex
+    _register(session, aliases, person, event_at)
+    is_news = last_said != (said.birth_date, said.sex)  # an archive may have been corrected too
+    if death and is_same:
+        entries.note_death(session, aliases[0], death.day if death.has_died else None)
+    for study, was in zip(theirs, before, strict=True):
         _describe(session, study)
         record(session, study.id, "The patient's details were updated.", actor)
+        now = registry.person_of(session, study)
+        bears_on_brock = not study.is_signed and (was.birth_date, was.sex) != (now.birth_date, now.sex)
+        if (is_news and _forget_rejected(study)) or bears_on_brock:
+            history.assess_again(session, [study])
     return True
 
 
@@ -95,7 +123,7 @@ def merge(session: Session, person: Person, former: PatientId, own_issuer: str, 
     if is_news:
         for study in theirs:
             study.answered = False  # no archive has been asked for the other ID
-            searches.forget(study, [one for one in study.retrievals if one.state == RetrievalState.REJECTED])
+            _forget_rejected(study)
         history.assess_again(session, theirs)
         orders.search_again(session, new[0].patient)
 
@@ -119,10 +147,11 @@ def _exams(session: Session, whom: Sequence[PatientId]) -> list[Study]:
     return [study for study in history.studies_of(session, whom) if PatientId(study.patient_id, study.issuer) in whom]
 
 
-def _is_unlike(study: Study, person: Person) -> bool:
-    births = {study.birth_date, person.birth_date} - {None}
-    families = {name.partition("^")[0].casefold() for name in (study.patient_name, person.patient_name)} - {""}
-    return len(births) > 1 and len(families) > 1
+def _forget_rejected(study: Study) -> bool:
+    """False if none of its priors was rejected."""
+    rejected = [one for one in study.retrievals if one.state == RetrievalState.REJECTED]
+    searches.forget(study, rejected)
+    return bool(rejected)
 
 
 def _registration(session: Session, alias: Alias) -> Registration:

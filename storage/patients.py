@@ -3,12 +3,14 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
-from sqlalchemy import delete, or_, select
+from sqlalchemy import delete, exists, or_, select, update
 from sqlalchemy.exc import IntegrityError
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import Session, aliased
 
 from storage.database import Database
 from storage.tables.exams import Alias, Merge, Patient
+from storage.tables.messages import Message
+from storage.tables.states import Fate, ReportStatus
 
 
 class PatientId(NamedTuple):
@@ -88,10 +90,24 @@ def unmerge(session: Session, who: PatientId, other: PatientId) -> bool:
 
 def forget(session: Session, whom: Collection[PatientId]) -> None:
     for alias in filter(None, (find(session, who) for who in whom)):
+        _blank_messages(session, alias)
         session.execute(delete(Merge).where(or_(Merge.alias_id == alias.id, Merge.other_id == alias.id)))
         session.delete(alias)
         if not _of_patient(session, alias.patient):
             session.execute(delete(Patient).where(Patient.id == alias.patient))
+
+
+def _blank_messages(session: Session, alias: Alias) -> None:
+    """An exam that was once merged with the patient has messages under their ID. One still to be withdrawn needs it."""
+    later = aliased(Message)
+    is_replaced = exists().where(
+        later.study_id == Message.study_id,
+        later.destination == Message.destination,
+        later.fate == Fate.ACCEPTED,
+        (later.id > Message.id) | ((later.id == Message.id) & (later.status == ReportStatus.WITHDRAWN)),
+    )
+    theirs = update(Message).filter_by(patient_id=alias.patient_id, issuer=alias.issuer).where(is_replaced)
+    session.execute(theirs.values(patient_id="", issuer="", patient_name="", birth_date=None, sex=None))
 
 
 def _of_patient(session: Session, patient: int) -> list[Alias]:

@@ -86,7 +86,7 @@ def test_a_running_node_tells_the_webhook(node):
     assert hook.told[0]["link"] == f"http://127.0.0.1:{node.console_port}/programme/exams/1"
 
 
-def test_an_export_has_no_identifier_and_trains_each_model(stepped, pacs, prior_chest, chest, carla, models, tmp_path):
+def test_an_export_has_no_identifier_and_trains(stepped, pacs, prior_chest, chest, carla, models, tmp_path):
     site, folder = stepped.site, tmp_path / "export"
     secrets = {"InstitutionName": "St Secret", "StationName": "SECRET", "PatientName": "Secret^Sue"}
     pacs.route(changed(prior_chest, **secrets))
@@ -129,9 +129,8 @@ def test_an_export_has_no_identifier_and_trains_each_model(stepped, pacs, prior_
     detector = train_small(folder, "detector")
     assert load_models(detector).detectors[0].unet.head.in_channels == 4
     assert (detector / "detector-0.safetensors").read_bytes() != (SHIPPED / "detector-0.safetensors").read_bytes()
-    for model in ("nodule-net", "end-to-end"):
-        risk = RiskModel.load(train_small(folder, model), models.device)
-        assert (risk.card.model, risk.card.exams, len(risk.members)) == (model, 2, 1)
+    risk = RiskModel.load(train_small(folder, "end-to-end"), models.device)  # test_journey.py trains nodule-net
+    assert (risk.card.model, risk.card.exams, len(risk.members)) == ("end-to-end", 2, 1)
     card = RiskCard(model="nodule-net", label="outcomes", exams=0)
     again = prepare(rows, models, card, [], tmp_path / "work/cohort")[1].findings
     assert (again.prior, again.nodules[0].change) == ("compared", "growing")

@@ -3,7 +3,7 @@
 import json
 import shutil
 import ssl
-from base64 import b64decode
+from base64 import b64decode, b64encode
 from contextlib import closing
 from dataclasses import replace
 from datetime import date
@@ -401,6 +401,17 @@ def test_tls_and_credentials_with_a_token_that_ends_early(ward, medplum, tmp_pat
         assert "credentials" in failures(tls=True, token="wrong")["EHR results"]
         ward.configure(tls=own | {"trusted": tmp_path / "node.crt"})
         assert ["certificate" in detail for detail in failures(tls=True).values()] == [True, True]
+
+
+def test_http_basic(ward, medplum):
+    wanted = f"Basic {b64encode('nöde:p@ss:wörd'.encode()).decode()}"
+    with Gateway(medplum.http_port) as gateway:
+        gateway.answer = lambda ask, forward: forward(ask) if ask.headers["Authorization"] == wanted else (401, "", b"")
+        server = {"url": f"{gateway.base}/fhir", "label": "EHR", "client_id": "nöde"}
+        images = ward.configure(fhir={"destinations": [server | {"client_secret": "wrong"}]}).screen()
+        assert "Check the credentials" in delivery(ward, images, "EHR")["reason"]
+        ward.configure(fhir={"destinations": [server | {"client_secret": "p@ss:wörd"}]}).node.wait()
+    assert (delivery(ward, images, "EHR")["state"], len(medplum.reports(images[0].StudyInstanceUID))) == ("sent", 1)
 
 
 class Correspondence(Ward):

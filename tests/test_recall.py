@@ -23,10 +23,12 @@ from dicom_node.programme.standings import catch_up
 from dicom_node.settings import Programme, Review
 from storage import backup, clock, leases, patients, revisions, studies
 from storage.errors import NotAllowed
+from storage.lifecycle import ExamEvent, advance_exam
 from storage.patients import PatientId
 from storage.programme import alerts
 from storage.tables.base import Base
 from storage.tables.exams import Alias, SignedRecord, Study
+from storage.turns import take_turn
 from tests.support.console import console, quick_hashes
 from tests.support.programme import Coordinator, Webhook, ago, file_exam, findings_of, settle, sign
 from tests.test_storage import open_site, postgres, site  # noqa: F401 - fixtures
@@ -70,13 +72,13 @@ def test_each_category_is_due_in_its_time_and_overdue_after_the_grace(site, carl
     file_exam(site, "never screened", ago(400), "4B", "diagnostic")
     assert list(due(carla).items()) == [
         *(("4X", -30), ("late", -31), ("4B", -30), ("4A", 61)),
-        *(("0", 0), ("3", 152), ("2", 335), ("1", 335)),
+        *(("0", 0), ("refused", 0), ("3", 152), ("2", 335), ("1", 335)),
     ]
     assert list(carla.listed("overdue")) == ["late"]
-    assert recall.counts(site) == {"due": 4, "overdue": 1, "open": 8, "ended": 0}
+    assert recall.counts(site) == {"due": 5, "overdue": 1, "open": 9, "ended": 0}
     for _ in range(2):
         file_exam(site, "", ago(5), "4A")
-    assert recall.counts(site)["open"] == 10, "exams without an ID are no one patient's"
+    assert recall.counts(site)["open"] == 11, "exams without an ID are no one patient's"
 
 
 def test_only_a_follow_up_that_stands_closes_the_entry(site, carla):
@@ -100,6 +102,31 @@ def test_only_a_follow_up_that_stands_closes_the_entry(site, carla):
     assert due(carla) == {"A": 82}, "also while it is assessed again"
     act(site, "delete", second)
     assert due(carla) == {"A": -209}
+
+
+def test_a_screen_that_was_not_analysed_leaves_nobody_off_the_list(site, carla):
+    exam, failed = file_exam(site, "A", ago(100), "refused"), file_exam(site, "B", ago(1), "refused")
+    with site.database.writing() as session:
+        for event in (ExamEvent.REQUESTED, ExamEvent.FAILED):
+            advance_exam(leases.locked(session, failed), event)
+    file_exam(site, "no screen", ago(100), "refused", description="CT pulmonary angiogram")
+    carla.record(file_exam(site, "ill", ago(300), "4B"), "diagnosis", "lung cancer", ago(200))
+    file_exam(site, "ill", ago(100), "refused")
+    assert (due(carla), list(carla.listed("overdue")), figures(site).screens) == ({"A": -70, "B": 29}, ["A"], 1)
+    assert "none: not analysed" in carla.get("/programme/").text
+    assert "was not analysed" in carla.get(f"/programme/exams/{exam}").text
+    carla.record(exam, "plan", day=ago(-200), note="Read by eye as category 2.")
+    assert due(carla)["A"] == 200
+    file_exam(site, "A", ago(0), "3")
+    assert due(carla)["A"] == 182
+
+
+def test_the_exams_do_not_wait_for_recall_to_be_derived(site):
+    first, second = file_exam(site, "A", ago(300), "4A"), file_exam(site, "A", ago(100), "3")
+    with site.database.writing() as session:  # as the first derivation holds the database, after an upgrade
+        take_turn(session)
+        assert [one["follow_up"] for one in exams.search(site)] == [str(ago(-82)), None]
+        assert [exams.details(site, exam)["follow_up"] for exam in (second, first)] == [str(ago(-82)), None]
 
 
 def test_recall_follows_the_signed_category_and_a_plan_lapses_with_it(site, carla):
@@ -145,7 +172,7 @@ def test_leaving_takes_a_reason_and_a_later_screen_brings_the_patient_back(site,
     later = file_exam(site, "A", ago(1), "3")
     assert (due(carla), carla.listed()["A"]["contacts"]) == ({"A": 181}, "0")
     act(site, "dismiss", later)
-    stranger, entry = file_exam(site, "B", ago(1), "refused"), carla.patient(exam)["entries"][0]["entry"]
+    stranger, entry = file_exam(site, "B", ago(1), "4B", "diagnostic"), carla.patient(exam)["entries"][0]["entry"]
     carla.post(f"/programme/exams/{stranger}/entries/{entry}/remove")
     assert due(carla) == {}
     carla.post(f"/programme/exams/{exam}/entries/{entry}/remove")
@@ -236,7 +263,7 @@ def test_an_alert_holds_only_while_its_cause_does(site, carla, hook):
 
     carla.record(exam, "plan", day=ago(-10), note="Booked.")
     for days, told in ((40, 0), (41, 1), (90, 1)):
-        causes = alerts.Causes(ago(-days), 30, 5, only_signed=False)
+        causes = alerts.Causes(ago(-days), 30, ("4B", "4X"), only_signed=False)
         catch_up(site)
         alerts.raise_new(site.database, causes)
         if claimed := alerts.claim(site.database, causes):
@@ -381,21 +408,24 @@ class Register(RuleBasedStateMachine):
     @invariant()
     def recall_is_what_the_exams_say(self):
         standing = [
-            facts
-            for exam, facts in self.exams.items()
-            if facts[2] and studies.get(self.site.database, exam).state != "dismissed"
+            facts for exam, facts in self.exams.items() if studies.get(self.site.database, exam).state != "dismissed"
         ]
         expected = {}
         for ids in {frozenset(self.ids_of(who)) for who, _, _ in standing}:
-            last = max(day for who, day, _ in standing if who in ids)
-            if not any(who in ids and day >= last for who, day in self.left):
-                latest = {category for who, day, category in standing if who in ids and day == last}
-                days = next(days for category, days in INTERVALS.items() if category in latest)
+            theirs = [(day, category) for who, day, category in standing if who in ids]
+            last = max((day for day, category in theirs if category), default=date.min)
+            left = max((day for who, day in self.left if who in ids), default=date.min)
+            if left < last:
+                days = next(days for category, days in INTERVALS.items() if (last, category) in theirs)
                 expected[ids] = str(last + timedelta(days))
+            elif refused := [day for day, _ in theirs if day > left]:
+                expected[ids] = str(min(refused) + timedelta(30))
         listed = recall.listed(self.site, "open")
         assert {frozenset(self.ids_of(one["patient_id"])): one["due"] for one in listed} == expected
         assert len(listed) == len(expected)
-        assert {one["id"] for one in exams.search(self.site) if one["follow_up"]} == {one["exam"] for one in listed}
+        assert {one["id"] for one in exams.search(self.site) if one["follow_up"]} == {
+            one["exam"] for one in listed if one["analysed"]
+        }
 
 
 TestRegister = Register.TestCase

@@ -125,6 +125,8 @@ class Statement:
             return
         if findings.provisional:
             yield Field(codes.CATEGORY_STATUS, codes.PROVISIONAL)
+        if override := findings.decisions.override:
+            yield Field(codes.OVERRIDE, override.reason)
         if modifier := wording.s_findings(findings):
             yield Field(codes.S_FINDING, modifier)
         if findings.prior:
@@ -153,6 +155,8 @@ def fields_of(nodule: Finding) -> list[Field]:
         Field(codes.SPICULATED, codes.ANSWERS[nodule.spiculated]),
         Field(codes.CALCIFIED, codes.ANSWERS[nodule.calcified]),
     ]
+    by_a_radiologist = ((codes.ADDED, nodule.added), (codes.PROVEN_BENIGN, nodule.proven_benign))
+    fields += [Field(name, codes.ANSWERS[True]) for name, holds in by_a_radiologist if holds]
     if brock := wording.brock(nodule):
         fields.append(Field(codes.BROCK, brock))
     if nodule.lung_rads:

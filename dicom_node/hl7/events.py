@@ -11,6 +11,7 @@ from dicom_node.assemble.descriptions import names_chest, words
 from dicom_node.assemble.identity import Identity, is_uid
 from dicom_node.assemble.purpose import context_of
 from dicom_node.hl7.reading import Segment, Unusable
+from storage.admissions import Death
 from storage.orders import Placed
 from storage.patients import PatientId
 from storage.registry import Person
@@ -71,6 +72,14 @@ def person(pid: Segment, own_issuer: str) -> Person:
         birth_date=Identity.of(header).birth,
         sex=Identity.sex_of(pid.get(8)),
     )
+
+
+def death(pid: Segment) -> Death | None:
+    """By PID-30, or else by a date in PID-29."""
+    day, answer = pid.day(29), pid.get(30).upper()
+    if answer not in ("Y", "N") and (answer or day is None):
+        return None
+    return Death(answer != "N", min(day or date.max, date.today()))
 
 
 def order(group: dict[str, Segment]) -> OrderEvent | None:

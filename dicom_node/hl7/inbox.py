@@ -101,7 +101,9 @@ def _admit(
             if "MRG" not in group:
                 raise Unusable("The message has no MRG segment after PID.")
             admissions.merge(session, person, events.patient_id(group["MRG"], 1, issuer), issuer, event_at, actor)
-        had_effect |= is_merge or admissions.update(session, person, issuer, event_at, actor)
+        had_effect |= is_merge or admissions.update(
+            session, person, events.death(group["PID"]), issuer, event_at, actor
+        )
     return had_effect
 
 

@@ -15,7 +15,8 @@ from storage.tables.exams import OWN_RANK, Retrieval, Study
 
 def fetch_for_order(site: Site, claimed: ClaimedOrder, archives: Sequence[PriorSource]) -> None:
     order, sources = claimed.order, {source.name: source for source in (OwnHistory(site), *archives)}
-    search = Search(KnownPatient.named(claimed.aliases, order.birth_date, order.sex), order.study_uid, order.day)
+    patient = KnownPatient.corrected(site.database, claimed.aliases, order.birth_date, order.sex)
+    search = Search(patient, order.study_uid, order.day)
     corrected = history.corrected_away(site.database, claimed.aliases)
     known: list[Retrieval] = []
     faults, fetched = [], []

@@ -1,12 +1,12 @@
 """The patient whose priors are sought, under each of their IDs."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import date
 from typing import Self
 
 from dicom_node.assemble.identity import Identity
-from storage import patients
+from storage import patients, registry
 from storage.database import Database
 from storage.patients import PatientId
 from storage.tables.exams import Study
@@ -19,7 +19,13 @@ class KnownPatient:
     @classmethod
     def of(cls, database: Database, study: Study) -> Self:
         aliases = patients.aliases_of(database, PatientId(study.patient_id, study.issuer))
-        return cls.named(aliases, study.birth_date, study.sex)
+        return cls.corrected(database, aliases, study.birth_date, study.sex)
+
+    @classmethod
+    def corrected(cls, database: Database, aliases: Sequence[PatientId], birth: date | None, sex: str | None) -> Self:
+        """Also with what an HL7 update has corrected the birth date or sex from, or to. The anatomy must still match."""
+        versions = registry.births_and_sexes(database, aliases, (birth, sex))
+        return cls(tuple(one for version in versions for one in cls.named(aliases, *version).identities))
 
     @classmethod
     def named(cls, aliases: Iterable[PatientId], birth: date | None, sex: str | None) -> Self:
@@ -27,7 +33,7 @@ class KnownPatient:
 
     @property
     def aliases(self) -> list[PatientId]:
-        return [PatientId(identity.patient_id, identity.issuer) for identity in self.identities]
+        return list(dict.fromkeys(PatientId(identity.patient_id, identity.issuer) for identity in self.identities))
 
     def may_be(self, earlier: Identity, own_issuer: str) -> bool:
         return not all(identity.is_other_record(earlier, own_issuer) for identity in self.identities)

@@ -5,16 +5,16 @@ from datetime import date
 
 lazy import requests
 
-from dicom_node.programme.course import RANKS
 from dicom_node.programme.standings import catch_up
 from dicom_node.settings import Settings
 from dicom_node.site import Site
+from inference.findings import FINAL
 from storage.programme import alerts
 from storage.programme.alerts import Causes, Claimed
 from storage.tables.programme import AlertKind
 
 _TIMEOUT_SECONDS = 10
-_BATCHES_A_ROUND, _ALERTS_A_ROUND = 4, 10
+_BATCHES_A_ROUND, _ALERTS_A_ROUND = 8, 10
 
 
 def keep_up(site: Site) -> None:
@@ -23,7 +23,7 @@ def keep_up(site: Site) -> None:
     if not catch_up(site, _BATCHES_A_ROUND) or not settings.programme.webhook or settings.node.shadow:
         return
     only_signed = not settings.review.send_preliminary
-    causes = Causes(date.today(), settings.programme.grace_days, RANKS.index("4B"), only_signed)
+    causes = Causes(date.today(), settings.programme.grace_days, FINAL, only_signed)
     alerts.raise_new(site.database, causes)
     for _ in range(_ALERTS_A_ROUND):
         if (claimed := alerts.claim(site.database, causes)) is None:

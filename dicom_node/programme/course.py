@@ -15,6 +15,8 @@ EXCUSED = ("died", "moved away", "no longer eligible")
 
 _ANNUAL, _WORK_UP = ("Screening LDCT", 365), ("Diagnostic CT, PET/CT, biopsy or referral", 0)
 _NEXT_STEP = ("Decide the next step", 30)
+_UNREAD = ("Read the exam elsewhere, or repeat it", 30)
+_WHOSE = ("Check whose exams these are: the birth dates differ", 30)
 # What is due, and after how many days.
 _FOLLOW_UP = {
     "0": ("Complete, review or repeat the exam", 30),
@@ -32,7 +34,7 @@ _TESTS = (EntryKind.WORK_UP, EntryKind.BIOPSY)
 
 @dataclass(frozen=True)
 class Exam:
-    """One that has a result. Without a category it is no screen."""
+    """Without a category it is no screen, unless it is unread."""
 
     id: int
     day: date
@@ -41,6 +43,8 @@ class Exam:
     is_clear: bool = True  # of one that is no screen: it shows nothing that would be category 3 or more
     had_prior: bool = False
     compared_on: date | None = None  # by a screen with the same ID and chest, whose issuer is not linked to this one
+    birth_date: date | None = None
+    is_unread: bool = False  # refused or failed
 
 
 @dataclass
@@ -87,10 +91,15 @@ def recalls(exams: Sequence[Exam], entries: Sequence[Entry]) -> list[Recall]:
     events: list[Exam | Entry] = [*_one_a_day(exams), *entries]
     for event in sorted(events, key=lambda event: (event.day, isinstance(event, Entry), event.id)):
         current = made[-1] if made and made[-1].closed_on is None else None
-        if isinstance(event, Exam):
+        if isinstance(event, Exam) and event.is_unread:  # it closes nothing, but leaves nobody off the list
+            if not current and not any(proof.day <= event.day for proof in proofs):
+                made.append(unread := Recall(event, "0"))
+                unread.call_for(_UNREAD, event.day)
+        elif isinstance(event, Exam):
             if following := _after_exam(current, event):
                 made.append(following)
                 if current:
+                    _doubt_identity(current, following)
                     current.closed_on, current.closed_by = event.day, FOLLOWED_UP
         elif current and event in proofs:
             current.closed_on, current.closed_by = event.day, CANCER
@@ -103,6 +112,7 @@ def recalls(exams: Sequence[Exam], entries: Sequence[Entry]) -> list[Recall]:
 
 def outcomes(exams: Sequence[Exam], entries: Sequence[Entry]) -> dict[int, Outcome]:
     """By exam, for the screens that count in the figures: one a day, until lung cancer is proven."""
+    exams = [exam for exam in exams if not exam.is_unread]
     cancer_on = min((entry.day for entry in _proofs_of_cancer(entries)), default=None)
     screens = [exam for exam in _one_a_day(exams) if exam.category and exam.day <= (cancer_on or date.max)]
     work_ups = [exam.day for exam in exams if not exam.category]
@@ -127,8 +137,9 @@ def outcomes(exams: Sequence[Exam], entries: Sequence[Entry]) -> dict[int, Outco
 def _one_a_day(exams: Sequence[Exam]) -> list[Exam]:
     """Exams of one day do not follow each other up. The most pressing stands for them all."""
 
-    def pressing(exam: Exam) -> tuple[int, bool, int]:
-        return RANKS.index(_acted_on(exam)) if exam.category else -1, not exam.is_clear, exam.id
+    def pressing(exam: Exam) -> tuple[bool, int, bool, int]:
+        rank = RANKS.index(_acted_on(exam)) if exam.category else -1
+        return not exam.is_unread, rank, not exam.is_clear, exam.id
 
     by_day = groupby(sorted(exams, key=lambda exam: exam.day), lambda exam: exam.day)
     return [max(same_day, key=pressing) for _, same_day in by_day]
@@ -154,12 +165,22 @@ def _after_exam(current: Recall | None, exam: Exam) -> Recall | None:
     return following
 
 
+def _doubt_identity(current: Recall, following: Recall) -> None:
+    """An ID may have been given to somebody else, whose exam must not put this patient's follow-up off."""
+    exam = following.exam
+    if len({current.exam.birth_date, exam.birth_date} - {None}) > 1 and not exam.had_prior:
+        soonest = min(current.due, following.due)
+        following.category = max(current.category, following.category, "0", key=RANKS.index)
+        following.call_for(_WHOSE, exam.day)
+        following.due = min(following.due, soonest)
+
+
 def _apply(current: Recall, entry: Entry) -> None:
     if entry.kind == EntryKind.LEFT:
         current.closed_on, current.closed_by = entry.day, entry.value
     elif entry.kind == EntryKind.PLAN:
-        # It lapses if the exam or its category is no longer what the person knew.
-        if entry.due and (entry.study_id, entry.value) == (current.exam.id, current.category):
+        # It lapses with another exam or category than the person knew, but not with a copy of that exam.
+        if entry.due and (entry.exam_day, entry.value) == (current.exam.day, current.category):
             current.advice, current.due = _PLANNED, entry.due
     elif entry.kind == EntryKind.DIAGNOSIS and entry.value == "benign":
         current.call_for(_ANNUAL, current.exam.day)

@@ -7,6 +7,7 @@ from dicom_node.errors import UserError
 from dicom_node.programme.course import CANCER, EXCUSED, RANKS
 from dicom_node.programme.standings import catch_up
 from dicom_node.site import Site
+from dicom_node.workflow.signing import one_line
 from storage.programme import entries, lists
 from storage.tables.programme import Entry, EntryKind
 
@@ -71,7 +72,7 @@ def _plan(site: Site, exam: int, due: date | None, note: str, author: str) -> En
         value=RANKS[current.rank],
         day=max(date.today(), current.day),
         due=due,
-        study_id=current.study_id,
+        exam_day=current.day,
         note=_note(note),
         author=author,
     )
@@ -87,7 +88,7 @@ def _pack_years(text: str) -> float | None:
 
 
 def _note(text: str) -> str:
-    note = " ".join("".join(letter if letter.isprintable() else " " for letter in text).split())
+    note = one_line(text)
     if len(note) > LONGEST_NOTE:
         raise UserError(f"A note has at most {LONGEST_NOTE:,} characters.")
     return note

@@ -18,8 +18,8 @@ from dicom_node.spreadsheets import Line, NoHeader, Sheet, read_sheet
 from storage.patients import PatientId
 from storage.programme import entries
 from storage.programme.entries import Addition
-from storage.programme.standings import make_way
 from storage.tables.programme import Entry, EntryKind
+from storage.turns import make_way
 
 MOST_BYTES, MOST_ROWS = 5_000_000, 20_000
 TOO_LARGE = f"A spreadsheet has at most {MOST_BYTES // 10**6} MB and {MOST_ROWS:,} rows. Split it."

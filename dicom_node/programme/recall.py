@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from datetime import date, timedelta
 from typing import Any
 
-from dicom_node.programme.standings import catch_up
+from dicom_node.programme.standings import catch_up, due_dates
 from dicom_node.site import Site
 from dicom_node.spreadsheets import csv_lines
 from storage.programme import lists
@@ -55,8 +55,7 @@ def as_csv(site: Site, view: str, words: str = "") -> Iterator[str]:
 
 def with_follow_up(site: Site, exams: Sequence[Record]) -> list[Record]:
     """Sets each exam's `follow_up`, which is a date only while that is still to come."""
-    catch_up(site)
-    due = lists.due_dates(site.database, [exam["id"] for exam in exams])
+    due = due_dates(site, [exam["id"] for exam in exams])
     return [exam | {"follow_up": _iso(due.get(exam["id"]))} for exam in exams]
 
 
@@ -67,10 +66,10 @@ def patient(site: Site, exam: int) -> Record:
     last = next((standing for _, standing in file.exams if standing and standing.is_last), None)
     ids = {alias.id: alias.patient_id for alias in file.aliases}
     return {
-        "patient_id": file.study.patient_id,
-        "issuer": file.study.issuer,
-        "patient_name": file.study.patient_name,
-        "birth_dates": ", ".join(sorted({str(study.birth_date) for study, _ in file.exams if study.birth_date})),
+        "patient_id": file.person.patient_id,
+        "issuer": file.person.issuer,
+        "patient_name": file.person.patient_name,
+        "birth_dates": ", ".join(sorted(map(str, file.birth_dates))),
         "ids": [{"patient_id": alias.patient_id, "issuer": alias.issuer} for alias in file.aliases],
         "recall": [{"exam": last.study_id, **_recall(site, last)}] if last else [],
         "exams": [_exam(study, standing) for study, standing in file.exams],
@@ -98,6 +97,7 @@ def _recall(site: Site, standing: Any) -> Record:
         "date": _iso(standing.day),
         "lung_rads": standing.category,
         "signed": standing.is_signed,
+        "analysed": not standing.is_unread,
         "advice": standing.advice if standing.due else None,
         "due": _iso(standing.due),
         "status": status,
@@ -107,7 +107,7 @@ def _recall(site: Site, standing: Any) -> Record:
 
 
 def _exam(study: Study, standing: Standing | None) -> Record:
-    is_refused = standing is None and study.state == StudyState.REPORTED
+    is_refused = study.series_uid is None and study.category is None and study.state == StudyState.REPORTED
     return {
         "exam": study.id,
         "date": _iso(study.day),
@@ -125,7 +125,7 @@ def _exam(study: Study, standing: Standing | None) -> Record:
 def _entry(entry: Entry, patient_id: str, last: Standing | None) -> Record:
     said = entry.value
     if entry.due:
-        holds = last is not None and (last.study_id, last.due) == (entry.study_id, entry.due)
+        holds = last is not None and (last.day, last.due) == (entry.exam_day, entry.due)
         said = f"due on {entry.due}" if holds else f"was due on {entry.due}; no longer in force"
     elif entry.pack_years is not None:
         said = f"{entry.value}, {entry.pack_years:g} pack-years"

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pydicom import Dataset
 
 from dicom_node.assemble.exam import Exam
-from dicom_node.assemble.identity import text
+from dicom_node.assemble.identity import Identity, age_on, patient, text
 from dicom_node.assemble.study import StudyImages
 from dicom_node.priors.choice import wanted
 from dicom_node.priors.lost import last_revision_stands
@@ -21,9 +21,9 @@ from dicom_node.workflow.keeping import keep
 from dicom_node.workflow.pipeline import Pipeline
 from dicom_node.workflow.publish import Publisher
 from dicom_node.workflow.selection import why_unwanted
-from inference.findings import Findings
+from inference.findings import Findings, Patient
 from inference.refusal import NotAChestCT, Refusal
-from storage import clock, leases, rejections, studies
+from storage import clock, leases, registry, rejections, studies
 from storage.leases import CRASH_STRIKES, MOST_STRIKES, Lease, LeaseLost
 from storage.lifecycle import ExamEvent
 from storage.patients import PatientId
@@ -116,7 +116,8 @@ class Job:
         if (priors := reader.gather(lease, current)) is None:
             return
         family_history = entries.family_history(self.site.database, PatientId(self.study.patient_id, self.study.issuer))
-        findings, exam = self.pipeline.findings(current, priors, family_history), current.exam
+        exam = current.exam
+        findings = self.pipeline.findings(current, priors, family_history, self._as_registered(exam))
         with leases.holding(self.site.database, lease) as (session, _):
             entries.note_scanner(session, self.study.id, _scanner(exam.header))
         analysed = [current, *(Analysed(one.exam, one.analysis) for one in priors.earlier)]
@@ -133,6 +134,13 @@ class Job:
         publisher.publish(report, reader.study.search_round)
         if publisher.has_ended:
             keep(self.site, self.study.id, analysed)
+
+    def _as_registered(self, exam: Exam) -> Patient:
+        """The age and sex in the images, unless the patient administration has corrected them."""
+        imaged, person = patient(exam.header), registry.person_now(self.site.database, self.study)
+        age = age_on(exam.day, person.birth_date) if person.birth_date != self.study.birth_date else None
+        sex = Identity.sex_of(person.sex or "") if person.sex != self.study.sex else None
+        return Patient(age_years=age or imaged.age_years, sex=sex or imaged.sex)
 
     def _was_reported(self, exam: Exam) -> bool:
         if self.study.fingerprint is None:  # release 0.1.0 recorded none

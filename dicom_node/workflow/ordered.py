@@ -32,7 +32,7 @@ def _analyse(site: Site, pipeline: Pipeline, claimed: ClaimedOrder) -> str:
     if not keys:
         raise Refusal("Its images are gone.")
     exam = ImageCache(site).images(series["study_uid"], spool.images("priors", keys[-1]), [series["series_uid"]]).exam
-    patient = KnownPatient.named(claimed.aliases, order.birth_date, order.sex)
+    patient = KnownPatient.corrected(site.database, claimed.aliases, order.birth_date, order.sex)
     if doubt := patient.doubt(Identity.of(exam.header), series["own_issuer"]):
         raise Refusal(doubt)
     analysed = replace(pipeline, store=StoredAnalyses(site.database, asker)).analyse(exam)

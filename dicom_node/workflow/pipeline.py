@@ -14,7 +14,7 @@ from dicom_node.priors.choice import days_off_a_year
 from dicom_node.priors.match import match
 from dicom_node.settings import Analysis as AnalysisSettings
 from dicom_node.workflow.acquisitions import Analysed, read_acquisitions
-from inference.findings import Analysis, Circumstances, Context, Finding, Findings, PriorStatus
+from inference.findings import Analysis, Circumstances, Context, Finding, Findings, Patient, PriorStatus
 from inference.follow_up.register import Registration
 from inference.follow_up.track import Prior, compare
 from inference.models import Models, load_models
@@ -105,7 +105,10 @@ class Pipeline:
                 reason = str(refusal)
         return Priors(earlier, "rejected" if reason else "none", reason)
 
-    def findings(self, current: Analysed, priors: Priors, family_history: bool | None = None) -> Findings:
+    def findings(
+        self, current: Analysed, priors: Priors, family_history: bool | None = None, person: Patient | None = None
+    ) -> Findings:
+        """`person` takes the place of the age and sex in the images."""
         exam, limitations = current.exam, (*current.analysis.limitations, *current.exam.caveats)
         analysis = current.analysis.model_copy(update={"limitations": limitations})
         known = [Prior(e.registration, e.analysis, e.exam.day, e.reported) for e in priors.earlier if e.exam.day]
@@ -115,7 +118,7 @@ class Pipeline:
             comparison = Comparison(priors.status, analysis.nodules, doubtful=analysis.doubtful)
         context = (self.context, None) if self.context else context_of(exam.header)
         thickness_mm = exam.chest.volume.thickness_mm
-        person = patient(exam.header).model_copy(update={"family_history": family_history})
+        person = (person or patient(exam.header)).model_copy(update={"family_history": family_history})
         circumstances = Circumstances(exam.day or date.today(), thickness_mm, person, *context)
         findings = assess_exam(analysis, replace(comparison, reason=priors.reason), circumstances)
         risk = None

@@ -1,6 +1,7 @@
 """The webhook's queue. An alert is raised while its cause holds, and dropped if that ends before it is sent."""
 
 import uuid
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date, timedelta
 
@@ -9,9 +10,9 @@ from sqlalchemy.orm import Session, aliased
 
 from storage import clock
 from storage.database import Database, record
-from storage.programme.standings import take_turn
-from storage.tables.exams import Study
+from storage.tables.exams import Alias, Study
 from storage.tables.programme import Alert, AlertKind, Standing
+from storage.turns import take_turn
 
 _CLAIM_SECONDS = 60
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 2, 600
@@ -24,7 +25,7 @@ class Causes:
 
     today: date
     grace_days: int
-    very_suspicious_from: int  # a rank
+    very_suspicious: Sequence[str]  # categories
     only_signed: bool
 
     def of(self, kind: str) -> ColumnElement[bool]:
@@ -33,7 +34,7 @@ class Causes:
         if kind == AlertKind.OVERDUE:
             is_news = Standing.backfilled_on.is_(None) | (Standing.due >= Standing.backfilled_on)
             return is_last & (Standing.due < self.today - timedelta(self.grace_days)) & is_news
-        very_suspicious = is_last & (Standing.rank >= self.very_suspicious_from) & Standing.category.is_not(None)
+        very_suspicious = is_last & Standing.category.in_(self.very_suspicious)
         very_suspicious &= Standing.backfilled_on.is_(None) & (Standing.due.is_not(None) | ~Standing.cancer)
         return very_suspicious & Standing.is_signed if self.only_signed else very_suspicious
 
@@ -108,8 +109,9 @@ def stuck(database: Database) -> tuple[int, str | None]:
 
 
 def _was_sent_for_a_copy(session: Session, exam: int, kind: str) -> bool:
-    """The same patient's study under other UIDs is no news."""
+    """The same patient's study under other UIDs, or under the ID that a merge gave them, is no news."""
     copy = aliased(Study)
-    same = (copy.patient_id == Study.patient_id) & (copy.replaced_by == Study.id)
+    theirs = select(Alias.patient_id).join(Standing, Standing.patient == Alias.patient).where(Standing.study_id == exam)
+    same = ((copy.patient_id == Study.patient_id) | copy.patient_id.in_(theirs)) & (copy.replaced_by == Study.id)
     sent = select(Alert.id).select_from(Study).join(copy, same).join(Alert, Alert.study_id == copy.id)
     return session.scalar(sent.where(Study.id == exam, Alert.kind == kind, Alert.due_at.is_(None)).limit(1)) is not None

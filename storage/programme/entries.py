@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from datetime import date
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
@@ -12,12 +13,15 @@ from storage.database import Database, record
 from storage.errors import NotAllowed
 from storage.interventions import find
 from storage.patients import PatientId
-from storage.programme.standings import OF_ALIAS, AnyRow, take_turn
+from storage.programme.standings import OF_ALIAS, AnyRow
 from storage.tables.exams import Alias, Study
+from storage.tables.messages import Registration
 from storage.tables.programme import Entry, EntryKind, Scanner
 from storage.tables.states import SETTLED
+from storage.turns import take_turn
 
 _CURRENT_SECONDS = 30 * 86400
+_FEED = "the patient feed"
 
 
 @dataclass(frozen=True)
@@ -61,6 +65,15 @@ def remove(database: Database, exam: int, entry_id: int, actor: str) -> None:
         record(session, exam, f"Removed an entry of the kind {entry.kind}.", actor)
 
 
+def note_death(session: Session, alias: Alias, day: date | None) -> None:
+    """As the patient administration says. Without a day the patient lives, which undoes only its own entry."""
+    deaths = [one for one in of_patient(session, alias.patient) if (one.kind, one.value) == (EntryKind.LEFT, "died")]
+    if day and not deaths:
+        _change(session, alias, added=[Entry(kind=EntryKind.LEFT, value="died", day=day, author=_FEED)])
+    for entry in (one for one in deaths if not day and one.author == _FEED):
+        _change(session, alias, removed=entry)
+
+
 def of_patient(session: Session, patient: int) -> Sequence[Entry]:
     """Oldest first."""
     query = select(Entry).join(Alias).where(Alias.patient == patient)
@@ -75,10 +88,12 @@ def family_history(database: Database, who: PatientId) -> bool | None:
 
 
 def everyone(database: Database) -> Sequence[AnyRow]:
-    """Each alias, once for each birth date that its exams give."""
-    query = select(Alias.patient_id, Alias.issuer, Alias.patient, Study.birth_date).outerjoin(Study, OF_ALIAS)
+    """Each alias, once for each birth date that its exams or the patient administration give."""
+    known = select(Alias.patient_id, Alias.issuer, Alias.patient)
+    imaged = known.add_columns(Study.birth_date).outerjoin(Study, OF_ALIAS)
+    registered = known.add_columns(Registration.birth_date).join(Registration, Registration.alias_id == Alias.id)
     with database.reading() as session:
-        return session.execute(query.distinct()).all()
+        return session.execute(imaged.union(registered)).all()
 
 
 def note_scanner(session: Session, study_id: int, name: str) -> None:

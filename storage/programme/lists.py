@@ -7,11 +7,14 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Select, func, select, true
 
+from storage import registry
 from storage.database import Database
 from storage.interventions import find
 from storage.programme.entries import of_patient
-from storage.programme.standings import OF_ALIAS, AnyRow
+from storage.programme.standings import BIRTH_DATE, ISSUER, OF_ALIAS, PATIENT_ID, AnyRow
+from storage.registry import Person
 from storage.tables.exams import Alias, Study
+from storage.tables.messages import RegisteredAs
 from storage.tables.programme import Entry, EntryKind, Standing
 
 _IS_LAST = Standing.is_last == true()  # in this form, SQLite uses the index
@@ -22,7 +25,8 @@ _ORDER = Standing.rank.desc(), Standing.due, Standing.study_id
 class PatientFile:
     """`aliases` is empty for an exam with no patient ID. `exams` has the latest first."""
 
-    study: Study
+    person: Person  # as registered now
+    birth_dates: Collection[date]
     aliases: Sequence[Alias]
     exams: Sequence[tuple[Study, Standing | None]]
     entries: Sequence[Entry]
@@ -52,13 +56,14 @@ def recall(database: Database, due_by: date | None, words: Sequence[str], skip: 
     )
     query = select(
         *Standing.__table__.columns,
-        Study.patient_id,
-        Study.issuer,
+        PATIENT_ID,
+        ISSUER,
         Study.patient_name,
-        Study.birth_date,
+        BIRTH_DATE,
         contacts.with_only_columns(func.count(Entry.id)).scalar_subquery().label("contacts"),
         contacts.with_only_columns(func.max(Entry.day)).scalar_subquery().label("contacted_on"),
-    ).join(Study, Study.id == Standing.study_id)
+    ).select_from(Standing)
+    query = query.join(Study, Study.id == Standing.study_id).outerjoin(RegisteredAs, RegisteredAs.study_id == Study.id)
     with database.reading() as session:
         return session.execute(query.where(Standing.study_id.in_(page)).order_by(*_ORDER)).all()
 
@@ -72,8 +77,9 @@ def recall_counts(database: Database, due_by: Sequence[date | None]) -> list[int
 
 def due_dates(database: Database, exams: Collection[int]) -> dict[int, date]:
     """Of those whose follow-up is still to come."""
+    query = select(Standing.study_id, Standing.due).where(Standing.study_id.in_(exams), ~Standing.is_unread)
     with database.reading() as session:
-        rows = session.execute(select(Standing.study_id, Standing.due).where(Standing.study_id.in_(exams)))
+        rows = session.execute(query)
         return {exam: due for exam, due in rows if due}
 
 
@@ -83,14 +89,16 @@ def patient_file(database: Database, exam: int) -> PatientFile:
         study = find(session, exam)
         patient = session.scalar(select(Alias.patient).join(Study, OF_ALIAS).where(Study.id == exam))
         exams = select(Study, Standing).outerjoin(Standing, Standing.study_id == Study.id)
-        if patient is None:
-            return PatientFile(study, (), list(session.execute(exams.where(Study.id == exam))), ())
-        exams = exams.join(Alias, OF_ALIAS).where(Alias.patient == patient)
+        exams = (
+            exams.join(Alias, OF_ALIAS).where(Alias.patient == patient) if patient else exams.where(Study.id == exam)
+        )
+        found = session.execute(exams.order_by(Study.day.desc().nulls_last(), Study.id.desc())).all()
         return PatientFile(
-            study,
+            registry.person_of(session, study),
+            {birth for one, _ in found if (birth := registry.person_of(session, one).birth_date)},
             session.scalars(select(Alias).where(Alias.patient == patient).order_by(Alias.id)).all(),
-            list(session.execute(exams.order_by(Study.day.desc().nulls_last(), Study.id.desc()))),
-            of_patient(session, patient),
+            found,
+            of_patient(session, patient) if patient else (),
         )
 
 

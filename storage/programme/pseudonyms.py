@@ -8,9 +8,10 @@ from dataclasses import dataclass, field
 from sqlalchemy import select
 
 from storage.database import Database
-from storage.programme.standings import OF_ALIAS, take_turn
+from storage.programme.standings import OF_ALIAS
 from storage.tables.exams import Alias, Study
 from storage.tables.programme import Entry, Pseudonym, Standing
+from storage.turns import take_turn
 
 
 @dataclass
@@ -28,8 +29,8 @@ def participants(database: Database, assign: Callable[[Sequence[Participant]], N
     signed = select(Standing.patient).where(Standing.is_signed, Standing.patient.is_not(None))
     found: dict[int | None, Participant] = defaultdict(Participant)
     with database.reading() as session:
-        theirs = select(Standing).where(Standing.patient.in_(signed)).order_by(Standing.day, Standing.study_id)
-        for standing in session.scalars(theirs):
+        theirs = select(Standing).where(Standing.patient.in_(signed), ~Standing.is_unread)
+        for standing in session.scalars(theirs.order_by(Standing.day, Standing.study_id)):
             found[standing.patient].standings.append(standing)
         entries = select(Alias.patient, Entry).join(Entry).order_by(Entry.day, Entry.id)
         for patient, entry in session.execute(entries):

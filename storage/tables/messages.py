@@ -68,6 +68,7 @@ class Registration(Base):
     updated_at: Mapped[float] = mapped_column(default=0.0)
     successor_id: Mapped[int | None] = mapped_column(ForeignKey("aliases.id", ondelete="SET NULL"), index=True)
     retired_at: Mapped[float] = mapped_column(default=0.0)
+    corrected: Mapped[list[dict[str, Any]]] = mapped_column(default=list)  # each birth date and sex that it once had
 
 
 class ImagedName(Base):
@@ -78,6 +79,19 @@ class ImagedName(Base):
     id: Mapped[int] = mapped_column(primary_key=True)
     study_id: Mapped[int] = mapped_column(ForeignKey("studies.id", ondelete="CASCADE"), unique=True)
     patient_name: Mapped[str]
+
+
+class RegisteredAs(Base):
+    """An exam's patient as registered now, where that is not as imaged. It is derived, so that lists can join it."""
+
+    __tablename__ = "registered_as"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    study_id: Mapped[int] = mapped_column(ForeignKey("studies.id", ondelete="CASCADE"), unique=True)
+    patient_id: Mapped[str]
+    issuer: Mapped[str]
+    birth_date: Mapped[date | None]
+    sex: Mapped[str | None]
 
 
 class Order(Base):

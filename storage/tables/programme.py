@@ -38,8 +38,8 @@ class Entry(Base):
     day: Mapped[date]
     value: Mapped[str] = mapped_column(default="")  # of a plan: the category that it was made for
     pack_years: Mapped[float | None]
-    due: Mapped[date | None]  # of a plan, as is the exam
-    study_id: Mapped[int | None]
+    due: Mapped[date | None]  # of a plan, as is the day of the exam that it follows
+    exam_day: Mapped[date | None]
     note: Mapped[str] = mapped_column(default="")
     author: Mapped[str] = mapped_column(default="")
 
@@ -74,6 +74,7 @@ class Standing(Base):
     month: Mapped[str]  # as 2026-03
     category: Mapped[str | None]
     is_signed: Mapped[bool]
+    is_unread: Mapped[bool]  # refused or failed
     backfilled_on: Mapped[date | None]
 
     is_last: Mapped[bool]  # the patient's recall goes by this exam
@@ -99,7 +100,7 @@ class Standing(Base):
 class Stale(Base):
     """An exam or an alias whose patient's standings must be derived again.
 
-    Triggers write it, in the transaction that changes an exam, a signature, an alias or an entry.
+    Triggers write it, in the transaction that changes an exam, its signature or patient, an alias or an entry.
     """
 
     __tablename__ = "stale"

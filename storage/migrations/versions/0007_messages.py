@@ -51,9 +51,16 @@ def upgrade() -> None:
         sa.Column("successor_id", sa.Integer(), sa.ForeignKey("aliases.id", ondelete="SET NULL"), index=True),
         *_required(sa.Text, "patient_name"),
         *_required(sa.Double, "event_at", "updated_at", "retired_at"),
+        *_required(sa.JSON, "corrected"),
         *_birth_and_sex(),
     )
     _table("imaged_names", _owner("study_id", "studies", unique=True), *_required(sa.Text, "patient_name"))
+    _table(
+        "registered_as",
+        _owner("study_id", "studies", unique=True),
+        *_required(sa.Text, "patient_id", "issuer"),
+        *_birth_and_sex(),
+    )
     _table(
         "orders",
         _owner("alias_id", "aliases"),

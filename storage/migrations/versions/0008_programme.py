@@ -11,7 +11,7 @@ down_revision = "0007"
 # For each table: the columns that recall depends on, and the exams and aliases that a row of it bears on.
 _WATCHED = {
     "studies": (
-        "patient_id, issuer, day, state, review, category, provisional, series_uid, backfill",
+        "patient_id, issuer, birth_date, day, state, review, category, provisional, series_uid, backfill",
         "SELECT {row}.id, NULL UNION ALL SELECT NULL, id FROM aliases WHERE patient_id = {row}.patient_id",
     ),
     "aliases": (
@@ -20,6 +20,7 @@ _WATCHED = {
         " UNION ALL SELECT NULL, id FROM aliases WHERE patient = {row}.patient",
     ),
     "signed_records": ("study_id, revision_id, signed_at, category", "SELECT {row}.study_id, NULL"),
+    "registered_as": ("birth_date", "SELECT {row}.study_id, NULL"),
     "entries": ("alias_id, kind, day, value, due", "SELECT NULL, {row}.alias_id"),
 }
 
@@ -29,7 +30,7 @@ def upgrade() -> None:
         "entries",
         _owner("alias_id", "aliases", index=True),
         *_required(kind=sa.Text, day=sa.Date, value=sa.Text, note=sa.Text, author=sa.Text),
-        *_optional(pack_years=sa.Double, due=sa.Date, study_id=sa.Integer),
+        *_optional(pack_years=sa.Double, due=sa.Date, exam_day=sa.Date),
         sqlite_autoincrement=True,
     )
     _table("scanners", _owner("study_id", "studies", unique=True), *_required(name=sa.Text))
@@ -40,7 +41,7 @@ def upgrade() -> None:
         *_optional(patient=sa.Integer, category=sa.Text, backfilled_on=sa.Date),
         *_optional(advice=sa.Text, due=sa.Date, closed_on=sa.Date, closed_by=sa.Text),
         *_optional(is_baseline=sa.Boolean, adhered=sa.Boolean, window_end=sa.Date, shift=sa.Integer),
-        *_required(cancer=sa.Boolean, scanner=sa.Text),
+        *_required(is_unread=sa.Boolean, cancer=sa.Boolean, scanner=sa.Text),
         *_required(found=sa.Integer, rejected=sa.Integer, added=sa.Integer, accepted=sa.Integer),
     )
     for name, columns in {
