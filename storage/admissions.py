@@ -60,6 +60,11 @@ def _forms(session: Session, who: PatientId, person: Person, own_issuer: str) ->
     return found
 
 
+def is_imaged(session: Session, issuer: str) -> bool:
+    """Whether any exam's images name that issuer."""
+    return bool(issuer) and session.scalar(select(Study.id).filter_by(issuer=issuer).limit(1)) is not None
+
+
 def enrol(session: Session, person: Person, own_issuer: str) -> Alias:
     return _join(session, _forms(session, person.who, person, own_issuer))[0]
 

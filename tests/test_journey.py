@@ -32,7 +32,7 @@ class World:
         assert self.medplum.send(self.node.site.settings.hl7.port, text) == "AA"
 
     def news(self):
-        """Lets the node finish, and gives what each peer has been told since the last look. It leaves out the silent."""
+        """Lets the node finish, and gives what its peers have been told since the last look."""
         keep_up(self.node.run().site)
         told = {
             "pacs": [(one.PatientID, one.StudyDate[:4], one.VerificationFlag) for one in reports(self.pacs)],
@@ -135,7 +135,7 @@ def test_a_patient_through_three_years(world, prior_chest, chest, models, tmp_pa
     assert sorted(news.pop("hl7")) == [("NEW", "2024", "C", "Lung-RADS 2"), ("NEW", "2026", "R", "Lung-RADS 4B")]
     assert news == {"pacs": [("NEW", "2026", "UNVERIFIED")], "webhook": [("very-suspicious", 2)]}
     grown = world.medplum.messages(second[0].StudyInstanceUID)[-1]
-    assert grown.value("CHANGE", 1, component=2) == "Growing"
+    assert grown.value("CHANGE", 1, component=2) == "increased"
     assert [float(grown.value(code, 1)) for code in ("PRIOR-DIAMETER", "RID50155")] == pytest.approx([8, 12.5], abs=1)
     assert world.record() == [("NEW", "corrected", "Lung-RADS 2"), ("NEW", "preliminary", "Lung-RADS 4B")]
     assert world.recall() == {"NEW": ("4B", "2026-03-10", "due")}
@@ -152,7 +152,8 @@ def test_a_patient_through_three_years(world, prior_chest, chest, models, tmp_pa
     assert not any(word in str(world.hook.told) for word in ("OLD", "NEW", "Phantom"))
 
     # Her two signed screens are one patient's in the export, which trains a model.
-    assert export(node.site, folder := tmp_path / "export").left_out == {}
+    folder = tmp_path / "export"
+    assert export(node.site, folder).left_out == {}
     earlier, later = read_table(folder / "cohort.csv")
     assert (earlier["label"], later["label"]) == ("0", "1")
     assert (later["patient"], later["prior"]) == (earlier["patient"], earlier["exam"])

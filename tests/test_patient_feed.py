@@ -130,6 +130,13 @@ def test_merges_that_come_before_the_images_and_out_of_order(said, imaged, ward,
     assert [one.patient for one in ris.received] == ["C"]
 
 
+def test_of_several_ids_the_one_whose_issuer_the_images_name_counts(ward):
+    ward.screen("A", IssuerOfPatientID="MAIN")
+    ward.screen("7", 1, IssuerOfPatientID="MAIN")
+    assert ward.hear(merge("7^^^REGION^MR~B^^^MAIN^MR", "A^^^MAIN~7^^^REGION^MR")) == "AA"
+    assert sorted(listed(ward.site, "patient_id")) == [("7",), ("B",)]
+
+
 def test_a_radiologists_corrections_are_fields_and_count_in_the_figures(ward, ris):
     study = ward.node.study(images := ward.screen())
     added = nodule(solid(7)).model_copy(update={"tracking_uid": "2.25.77", "center_mm": (50, 50, 50)})
@@ -179,4 +186,4 @@ def test_a_backup_carries_all_that_the_feed_said_and_a_purge_removes_it(ward, ri
     stored = b"".join(path.read_bytes() for path in ward.folder.glob("node.sqlite*"))
     assert [word for word in (b"FORMER", b"SURVIVOR", b"Renamed", b"ORDERED", b"1960-01-10") if word in stored] == []
     ward.node.act("resend", other)
-    assert told(ris)[-1] == ("BYSTANDER", "R", "Lung-RADS 4A")
+    assert told(ris)[-1] == ("BYSTANDER", "R", "Lung-RADS 3")

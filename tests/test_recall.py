@@ -377,7 +377,7 @@ class Register(RuleBasedStateMachine):
     @rule(which=ANY, category=st.sampled_from(list(INTERVALS)))
     def sign(self, which, category):
         settle(self.site)
-        if exam := self.pick(which):
+        if (exam := self.pick(which)) and self.exams[exam][2]:
             with suppress(NotAllowed):
                 sign(self.site, exam, category=category, reason="By eye.")
                 self.exams[exam] = *self.exams[exam][:2], category

@@ -1,7 +1,7 @@
 """What an incoming message says: of a patient, of a merge, or of an order."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date
 
@@ -40,8 +40,8 @@ def groups(segments: Sequence[Segment], leader: str) -> Iterator[dict[str, Segme
         yield {segment.name: segment for segment in reversed(segments[start:end])}
 
 
-def patient_id(segment: Segment, field: int, own_issuer: str) -> PatientId:
-    """From a list of identifiers, the one that images carry. Raises Unusable if that is unclear."""
+def patient_id(segment: Segment, field: int, is_ours: Callable[[str], bool]) -> PatientId:
+    """From a list, the ID that images carry. `is_ours` is asked of issuers. Raises Unusable if that is unclear."""
     place, listed = f"{segment.name}-{field}", {}
     for repeat in segment.repeats(field):
         if value := segment.get(field, repeat=repeat):
@@ -49,8 +49,8 @@ def patient_id(segment: Segment, field: int, own_issuer: str) -> PatientId:
             listed[PatientId(value, issuer)] = segment.get(field, 5, repeat=repeat)
     if not listed:
         raise Unusable(f"{place} holds no patient ID.")
-    if own_issuer:
-        listed = {who: kind for who, kind in listed.items() if who.issuer == own_issuer} or listed
+    if len(listed) > 1:
+        listed = {who: kind for who, kind in listed.items() if is_ours(who.issuer)} or listed
     chosen = [who for who, kind in listed.items() if len(listed) == 1 or kind in _RECORD_NUMBERS]
     if len(chosen) != 1:
         raise Unusable(
@@ -61,13 +61,13 @@ def patient_id(segment: Segment, field: int, own_issuer: str) -> PatientId:
     return chosen[0]
 
 
-def person(pid: Segment, own_issuer: str) -> Person:
+def person(pid: Segment, is_ours: Callable[[str], bool]) -> Person:
     legal = next((repeat for repeat in pid.repeats(5) if pid.get(5, 7, repeat=repeat) == "L"), 1)
     parts = (re.sub(r"[\^=\\]", " ", pid.get(5, component, repeat=legal)) for component in (1, 2, 3, 5, 4))
     header = Dataset()
     header.PatientBirthDate = pid.day(7)
     return Person(
-        *patient_id(pid, 3, own_issuer),
+        *patient_id(pid, 3, is_ours),
         patient_name="^".join(parts).rstrip("^")[:_LONGEST],
         birth_date=Identity.of(header).birth,
         sex=Identity.sex_of(pid.get(8)),

@@ -2,7 +2,7 @@
 
 import secrets
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import datetime
 
 from dicom_node.hl7 import events
@@ -90,17 +90,22 @@ def _store(site: Site, segments: Sequence[Segment], actor: str) -> None:
             admissions.note_receipt(session, receipt)
 
 
+def _is_ours(settings: Settings, session: Transaction) -> Callable[[str], bool]:
+    """Of an issuer: it is the one that the site has named, or else one that images have named."""
+    return lambda issuer: issuer == own if (own := settings.own_issuer) else admissions.is_imaged(session, issuer)
+
+
 def _admit(
     settings: Settings, session: Transaction, body: Sequence[Segment], is_merge: bool, event_at: float, actor: str
 ) -> bool:
     """An update of a patient whom the node does not know is not kept. A merge is, for the priors under the old ID."""
-    issuer, had_effect = settings.own_issuer, False
+    issuer, is_ours, had_effect = settings.own_issuer, _is_ours(settings, session), False
     for group in events.groups(body, "PID"):
-        person = events.person(group["PID"], issuer)
+        person = events.person(group["PID"], is_ours)
         if is_merge:
             if "MRG" not in group:
                 raise Unusable("The message has no MRG segment after PID.")
-            admissions.merge(session, person, events.patient_id(group["MRG"], 1, issuer), issuer, event_at, actor)
+            admissions.merge(session, person, events.patient_id(group["MRG"], 1, is_ours), issuer, event_at, actor)
         had_effect |= is_merge or admissions.update(
             session, person, events.death(group["PID"]), issuer, event_at, actor
         )
@@ -110,7 +115,7 @@ def _admit(
 def _order(settings: Settings, session: Transaction, body: Sequence[Segment], actor: str) -> bool:
     issuer, had_effect = settings.own_issuer, False
     for event in filter(None, map(events.order, events.groups(body, "ORC"))):
-        person = events.person(next(events.groups(body, "PID"))["PID"], issuer)
+        person = events.person(next(events.groups(body, "PID"))["PID"], _is_ours(settings, session))
         if not event.is_cancelled and events.is_for_a_screen(event, settings.hl7.screens):
             orders.place(session, admissions.enrol(session, person, issuer), person, event.placed, actor)
             had_effect = True

@@ -23,7 +23,7 @@ class KnownPatient:
 
     @classmethod
     def corrected(cls, database: Database, aliases: Sequence[PatientId], birth: date | None, sex: str | None) -> Self:
-        """Also with what an HL7 update has corrected the birth date or sex from, or to. The anatomy must still match."""
+        """Also with the birth date or sex that an update has corrected. The anatomy must still match."""
         versions = registry.births_and_sexes(database, aliases, (birth, sex))
         return cls(tuple(one for version in versions for one in cls.named(aliases, *version).identities))
 

@@ -32,7 +32,7 @@ def catch_up(site: Site, most_batches: int = 2**31) -> bool:
 
 
 def due_dates(site: Site, exams: Collection[int]) -> dict[int, date]:
-    """Of the results whose follow-up is still to come. It never waits for `catch_up`, which is long after an upgrade."""
+    """Of the results whose follow-up is still to come. It never waits for `catch_up`, which can take minutes."""
     if not standings.is_stale(site.database):
         return lists.due_dates(site.database, exams)
     derived = (one for history in standings.histories(site.database, exams) for one in _derive(site, history))
