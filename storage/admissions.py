@@ -134,8 +134,12 @@ def merge(session: Session, person: Person, former: PatientId, own_issuer: str, 
 
 
 def describe_again(session: Session, whom: Sequence[PatientId]) -> None:
-    """After an unlinking."""
-    for study in _exams(session, [alias for who in whom for alias in patients.aliases(session, who)]):
+    """After an unlinking, which also ends a rename. A later link does not bring that back."""
+    parted = [alias for who in whom for alias in patients.aliases(session, who)]
+    for alias in filter(None, (patients.find(session, who) for who in parted)):
+        if (said := registry.registration(session, alias)) and not registry.successors(session, alias):
+            said.successor_id = None
+    for study in _exams(session, parted):
         _describe(session, study)
         owed.review(session, study)
 

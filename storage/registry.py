@@ -14,6 +14,7 @@ from storage.tables.exams import Alias, Study
 from storage.tables.messages import ImagedName, RegisteredAs, Registration
 
 BirthAndSex = tuple[date | None, str | None]
+_DETAILS = ("patient_name", "birth_date", "sex")
 
 
 @dataclass(frozen=True)
@@ -66,11 +67,15 @@ def person_of(session: Session, study: Study) -> Person:
     alias = patients.find(session, imaged.who)
     if alias is None or (own := registration(session, alias)) is None:
         return imaged
-    current = [alias, *successors(session, alias)][-1]
-    said = registration(session, current) or own
-    births = {study.birth_date, said.birth_date} - {None}
-    if len(births) > 1 and study.arrived_at > (own.updated_at if current is alias else own.retired_at):
-        return imaged
+    *_, current = line = [alias, *successors(session, alias)]
+    said = Person(current.patient_id)
+    for known in filter(None, (registration(session, one) for one in line)):  # a rename may say no more than the ID
+        said = replace(said, **{name: value for name in _DETAILS if (value := getattr(known, name))})
+    if study.birth_date and study.arrived_at > (own.updated_at if current is alias else own.retired_at):
+        earlier = select(Study.birth_date).filter_by(**imaged.who._asdict()).where(Study.arrived_at <= own.retired_at)
+        births = {said.birth_date} if said.birth_date else set(session.scalars(earlier)) - {None}
+        if births and study.birth_date not in births:
+            return imaged
     return replace(
         imaged,
         patient_id=current.patient_id,

@@ -55,10 +55,21 @@ def test_recall_and_the_import_know_the_patient_as_registered_now(site):
     assert listed(site, "patient_id", "birth_date") == [("A", "1960-01-10")]
 
 
-def test_a_stranger_who_gets_a_retired_id_puts_no_follow_up_off(site):
+def test_a_rename_that_gives_only_the_id_keeps_what_was_corrected(site):
+    exam = file_exam(site, "A", ago(10), "3", patient_name="Doe^Jo", birth_date=date(1960, 1, 10))
+    hear(site, update("A||Doe^Joan||19601001"), merge("B", "A", "A47"))
+    assert listed(site, "patient_id", "patient_name", "birth_date") == [("B", "Doe^Joan", "1960-10-01")]
+    for action in ("unlink", "link"):
+        actions.act(site, action, exam, "tester", "B")
+    assert listed(site, "patient_id") == [(recall.patient(site, exam)["patient_id"],)] == [("A",)]
+
+
+@pytest.mark.parametrize("survivor", ["B||||19600101", "B"])
+def test_a_stranger_who_gets_a_retired_id_keeps_it_and_puts_no_follow_up_off(survivor, site):
     file_exam(site, "A", ago(50), "4A", birth_date=date(1960, 1, 1))
-    hear(site, merge("B||||19600101", "A", "A47"))
+    hear(site, merge(survivor, "A", "A47"))
     file_exam(site, "A", ago(5), "1", birth_date=date(1955, 5, 5))
+    assert listed(site, "patient_id") == [("A",)]
     hear(site, update(f"A||||19550505{'|' * 23}Y"))
     assert listed(site, "advice", "due") == [("Check whose exams these are: the birth dates differ", str(ago(-25)))]
 
