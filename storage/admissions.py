@@ -76,12 +76,11 @@ def update(session: Session, person: Person, death: Death | None, own_issuer: st
         return False
     aliases = _join(session, whom)
     said, theirs = _registration(session, aliases[0]), _exams(session, patients.aliases(session, whom[0]))
-    if event_at < said.event_at:
+    if event_at < said.event_at or registry.successors(session, aliases[0]):  # a retired ID may be somebody else's now
         return True
     before = [registry.person_of(session, study) for study in theirs]
     held: Sequence[Registration | Study] = [said] if said.birth_date or said.sex else _exams(session, whom)
-    # A retired ID may have been given to somebody else.
-    is_same = not registry.successors(session, aliases[0]) and not any(registry.is_unlike(one, person) for one in held)
+    is_same = not any(registry.is_unlike(one, person) for one in held)
     former = [(one.birth_date, one.sex) for one in held if is_same]
     former = [one for one in former if registry.conflict(one, (person.birth_date, person.sex))]
     registry.note_corrected(said, former)
