@@ -163,12 +163,16 @@ def _add_administration(command: Command, shared: ArgumentParser) -> None:
     one.add_argument("exam", type=int, metavar="EXAM", help="its number, as `exams` lists it")
 
     command("doctor", "admin:doctor", "check the configuration, this machine and each peer", shared)
-    command("echo", "admin:echo", "send C-ECHO to a peer", shared).add_argument("peer", metavar="AE_TITLE")
+    echo = command("echo", "admin:echo", "see whether a DICOM, DICOMweb, HL7 or FHIR peer answers", shared)
+    echo.add_argument("peer", metavar="PEER", help="its AE title or its label")
+    rejected = command("senders", "admin:rejected", "list the rejected senders, and what would admit each", shared)
+    rejected.add_argument("--forget", type=_count, metavar="N", help="take that one off the list")
     command("status", "admin:status", "show the queue and the disk", shared)
     exams = command("exams", "admin:list_exams", "list or search exams, newest first", listing)
-    exams.add_argument("words", nargs="*", metavar="WORD", help="of a patient's ID or name, or an accession number")
+    exams.add_argument("words", nargs="*", metavar="WORD", help="of a name, an ID or an accession number; or a date")
     exams.add_argument("--state", default="", help="a state, or `attention`")
     exams.add_argument("--csv", action="store_true", help="print all that match, with category and follow-up date")
+    exams.add_argument("--spreadsheet", action="store_true", help="the same, with IDs marked so that Excel keeps them")
     command("show", "admin:show", "show an exam's state, deliveries and timeline", one)
     prior, linked = ("PRIOR", "its date or study UID, as `show` lists them"), ("PATIENT_ID", "the other ID")
     actions = {
@@ -181,6 +185,7 @@ def _add_administration(command: Command, shared: ArgumentParser) -> None:
         "auto-prior": ("leave a chosen or excluded prior to the node again", prior),
         "link": ("say that another patient ID is this exam's patient's", linked),
         "unlink": ("undo a link", linked),
+        "close": ("take an exam off the list of those that need attention", None),
         "dismiss": ("want no result for an exam", None),
         "reinstate": ("undo a dismissal, a withdrawal or a correction", None),
         "delete": ("delete one exam from the node", None),
@@ -198,7 +203,13 @@ def _add_administration(command: Command, shared: ArgumentParser) -> None:
     purge.add_argument("patient_id", metavar="PATIENT_ID")
     purge.add_argument("--issuer")
     purge.add_argument("--yes", action="store_true")
-    command("audit", "admin:audit", "show who sent, viewed and did what", listing)
+    audit = command("audit", "admin:audit", "show who sent, viewed and did what", listing)
+    audit.add_argument("--patient", default="", metavar="WORDS", help="as for `exams`")
+    audit.add_argument("--person", default="", metavar="NAME", help="a user, an account on this machine or an AE title")
+    audit.add_argument("--exam", type=_count, help="its number, even if it has been deleted")
+    audit.add_argument("--from", dest="first", type=_day, metavar="DATE")
+    audit.add_argument("--to", dest="last", type=_day, metavar="DATE")
+    audit.add_argument("--csv", action="store_true", help="print all that match")
     command("backup", "admin:back_up", "copy the history and the results", shared).add_argument("folder", type=Path)
     command("restore", "admin:restore", "fill an empty node from a backup", shared).add_argument("folder", type=Path)
 

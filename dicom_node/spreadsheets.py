@@ -1,12 +1,14 @@
 """Read a CSV as a spreadsheet saves it, and write one that a spreadsheet will not run."""
 
 import csv
+import re
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from io import StringIO
 
 from dicom_node.errors import UserError
 
+UTF8_MARK = "\ufeff"  # Excel needs it at the start
 _MOST_TITLE_LINES = 50
 
 
@@ -56,6 +58,16 @@ def read_sheet(
     return Sheet(delimiter, dict(zip(names, titles, strict=True)), found)
 
 
+class _Formula(str):
+    """One of our own, whose value is a text."""
+
+
+def kept_as_text(number: str) -> str:
+    """For an ID that a spreadsheet would take for a number or a date, and so change: `="007"` shows as 007."""
+    is_safe = re.fullmatch(r"[1-9][0-9]{0,10}", number)
+    return _Formula(f'="{number}"') if re.fullmatch(r"[0-9][0-9eE.:/ -]*", number) and not is_safe else number
+
+
 def csv_lines(rows: Iterable[Iterable[object]]) -> str:
     text = StringIO()
     csv.writer(text, quoting=csv.QUOTE_ALL).writerows(map(_inert, row) for row in rows)
@@ -75,4 +87,5 @@ def _header(
 
 def _inert(value: object) -> object:
     """A spreadsheet runs a cell that starts like a formula."""
-    return f"'{value}" if isinstance(value, str) and value.lstrip()[:1] in tuple("=+-@") else value
+    is_text = isinstance(value, str) and not isinstance(value, _Formula)
+    return f"'{value}" if is_text and str(value).lstrip()[:1] in tuple("=+-@") else value

@@ -15,7 +15,7 @@ lazy from alembic.config import Config
 
 from storage.tables.people import Event
 
-SCHEMA = "0008"  # the newest migration; checking it first spares each command the import of Alembic
+SCHEMA = "0009"  # the newest migration; checking it first spares each command the import of Alembic
 _MIGRATION_LOCK = 0x1DC7
 log = logging.getLogger("ldct_node")
 

@@ -71,6 +71,8 @@ def resend(session: Session, study: Study, destinations: Collection[str], *, onl
             delivery.sent = []
     known = {delivery.destination for delivery in revision.deliveries}
     revision.deliveries += [Delivery(destination=name) for name in destinations if name not in known]
+    if revision.pruned:
+        return f"Revision {revision.number} will be sent again without its pictures and outlines, which were deleted."
     return f"Revision {revision.number} {'is released' if was_held_back else 'will be sent again'}."
 
 

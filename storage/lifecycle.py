@@ -101,7 +101,7 @@ def advance_exam(study: Study, event: ExamEvent, reason: str | None = None) -> N
         raise NotAllowed(f"Exam {study.id} is {study.state}, so it cannot be {event}.")
     study._state, study.lease, study.due_at = EXAM_TRANSITIONS[event][1], None, 0.0
     if event not in (ExamEvent.CLAIMED, ExamEvent.RELEASED):  # these go on with the same try
-        study.reason, study.strikes = reason, 0
+        study.reason, study.strikes, study.closed_reason = reason, 0, None
     if event == ExamEvent.PRIOR_AWAITED and study.search_due_at is None:  # never wait for a search that is not on
         study.search_due_at = 0.0
     if study.state in SETTLED and study.state != S.REPORTED:
@@ -125,5 +125,6 @@ def advance_delivery(delivery: Delivery, event: DeliveryEvent, reason: str | Non
     if not delivery_allows(delivery, event):
         raise NotAllowed(f"The delivery is {delivery.state}, so it cannot be {event}.")
     delivery._state, delivery.reason, delivery.due_at = DELIVERY_TRANSITIONS[event][1], reason, 0.0
+    delivery.closed = False
     if event in (DeliveryEvent.RESTARTED, DeliveryEvent.REVIVED):
         delivery.started_at, delivery.attempts, delivery.refusals, delivery.transaction_uid = 0.0, 0, 0, None

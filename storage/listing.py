@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import Row, Select, case, func, or_, select
+from sqlalchemy import Row, Select, case, func, select
 
+from storage import attention, lookup
 from storage.database import Database
 from storage.signatures import AWAITS_SIGNATURE
 from storage.tables.exams import Delivery, Draft, Revision, Study
 from storage.tables.people import Event
-from storage.tables.states import SET_APART, DeliveryState, ReviewState, RevisionKind, SearchState, StudyState
+from storage.tables.states import SET_APART, DeliveryState, ReviewState, RevisionKind, StudyState
 
 ExamRow = Row[*tuple[Any, ...]]
 ATTENTION = "attention"
@@ -27,25 +28,21 @@ _LISTED = (
 )
 
 
-def search(database: Database, words: Sequence[str], state: str, before: int | None, most: int) -> Sequence[ExamRow]:
-    """Newest first. Each word must be in the patient's ID or name or the accession number, or be the study's UID."""
-    query = select(Study).order_by(Study.id.desc()).limit(most)
-    for word in words:
-        within = Study.search_text.contains(word.casefold(), autoescape=True)
-        query = query.where(or_(within, Study.study_uid == word) if "." in word else within)
-    if before:
-        query = query.where(Study.id < before)
-    if state == ATTENTION:
-        stuck = Delivery.state.in_(_WORST_FIRST[:3]) & Delivery.reason.is_not(None)
-        undelivered = Study.id.in_(select(Revision.study_id).join(Delivery).where(stuck))
-        unanswered = (Study.state == StudyState.REPORTED) & (
-            Study.reason.is_not(None) | (Study.search == SearchState.UNAVAILABLE)
-        )
-        to_amend = AWAITS_SIGNATURE & (Study.review == ReviewState.AMENDMENT)
-        query = query.where(or_(Study.state == StudyState.FAILED, unanswered, undelivered, to_amend))
-    elif state:
-        query = query.where(Study.state == state)
-    return _summaries(database, query)
+def search(database: Database, typed: str, state: str, skip: int = 0, most: int | None = None) -> Sequence[int]:
+    """The exams' numbers, newest first. Those with that very ID or accession number come before the others."""
+    query = select(Study.id)
+    if words := lookup.words_of(typed):
+        query = query.where(lookup.matching(words)).order_by(lookup.numbered(words).desc())
+    if state:
+        query = query.where(Study.id.in_(attention.EXAMS) if state == ATTENTION else Study.state == state)
+    with database.reading() as session:
+        return session.scalars(query.order_by(Study.id.desc()).offset(skip).limit(most)).all()
+
+
+def summaries(database: Database, exams: Sequence[int]) -> list[ExamRow]:
+    """In that order, without those that are gone."""
+    found = {row.id: row for row in _summaries(database, select(Study).where(Study.id.in_(exams)))}
+    return [found[exam] for exam in exams if exam in found]
 
 
 def worklist(database: Database, most: int, user_id: int | None) -> Sequence[ExamRow]:
@@ -73,19 +70,9 @@ def named(database: Database, most: int, **fields: str) -> Sequence[ExamRow]:
     return _summaries(database, select(Study).filter_by(**fields).order_by(Study.id.desc()).limit(most))
 
 
-def summary(database: Database, exam: int) -> ExamRow | None:
-    found = _summaries(database, select(Study).where(Study.id == exam))
-    return found[0] if found else None
-
-
 def timeline(database: Database, exam: int) -> Sequence[Event]:
     with database.reading() as session:
         return session.scalars(select(Event).where(Event.study_id == exam).order_by(Event.id)).all()
-
-
-def latest_events(database: Database, most: int) -> Sequence[Event]:
-    with database.reading() as session:
-        return session.scalars(select(Event).order_by(Event.id.desc()).limit(most)).all()
 
 
 def counts_by_state(database: Database, table: type[Study | Delivery]) -> dict[str, int]:

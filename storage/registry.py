@@ -6,7 +6,7 @@ from datetime import date
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from storage import patients
+from storage import lookup, patients
 from storage.patients import PatientId
 from storage.tables.exams import Alias, Study
 from storage.tables.messages import ImagedName, Registration
@@ -77,8 +77,8 @@ def describe(session: Session, study: Study, imaged: str | None = None) -> None:
     study.patient_name = person.patient_name
     if row is None and person.patient_name != imaged:
         session.add(ImagedName(study_id=study.id, patient_name=imaged))
-    words = study.patient_id, imaged, study.accession, person.patient_id, person.patient_name
-    study.search_text = " ".join(dict.fromkeys(words)).casefold()
+    numbers = study.patient_id, study.accession, person.patient_id
+    study.search_text = lookup.search_text(numbers, (person.patient_name, imaged))
 
 
 def _issuer_for_bare(session: Session, current: Alias) -> str:

@@ -1,9 +1,9 @@
-"""Delete images that have served. Findings, results and the kept lungs stay, since later comparisons need them."""
+"""Delete images that have served. Findings and the kept lungs stay, since later comparisons need them."""
 
 import shutil
 
-from sqlalchemy import exists, func, select
-from sqlalchemy.orm import Session
+from sqlalchemy import ColumnElement, exists, func, select
+from sqlalchemy.orm import Session, aliased
 
 from storage import clock, kept, views
 from storage.database import Database, record
@@ -22,16 +22,21 @@ _READ_AGAIN = "Its lungs have not been kept, so it is read again before its imag
 _NOT_KEPT = "Its lungs could not be kept. A later comparison needs the archive's copy."
 
 
+def has_served() -> ColumnElement[bool]:
+    """Of an exam that has ended, with nothing left to sign or to send."""
+    revision = aliased(Revision)
+    undelivered = exists().where(
+        revision.study_id == Study.id, Delivery.revision_id == revision.id, Delivery.state == DeliveryState.PENDING
+    )
+    unfiled = exists().where(revision.study_id == Study.id, revision.files_due_at.is_not(None))
+    drafted = exists().where(Draft.study_id == Study.id, Draft.changed_at > clock.now() - _DRAFT_SECONDS)
+    return Study.state.in_(SETTLED) & ~undelivered & ~unfiled & ~AWAITS_SIGNATURE & ~drafted
+
+
 def delete_old_images(database: Database, spool: Spool, days: float) -> None:
     before = clock.now() - days * _DAY
-    undelivered = exists().where(
-        Revision.study_id == Study.id, Delivery.revision_id == Revision.id, Delivery.state == DeliveryState.PENDING
-    )
-    unfiled = exists().where(Revision.study_id == Study.id, Revision.files_due_at.is_not(None))
-    drafted = exists().where(Draft.study_id == Study.id, Draft.changed_at > clock.now() - _DRAFT_SECONDS)
-    served = Study.state.in_(SETTLED) & ~undelivered & ~unfiled & ~AWAITS_SIGNATURE & ~drafted
     with database.writing() as session:
-        old = select(Study).where(served, Study.has_images, Study.listed_at < before).limit(200).with_for_update()
+        old = select(Study).where(has_served(), Study.has_images, Study.listed_at < before).limit(200).with_for_update()
         gone = []
         for study in session.scalars(old).all():
             if spool.changed_at("routed", study.key) not in (study.folder_stamp, 0):

@@ -21,9 +21,11 @@ from pathlib import Path
 from typing import Literal
 
 from storage import clock
+from storage.deflation import deflated
 
 Area = Literal["routed", "priors"]
 _ABANDONED_SECONDS = 600
+_HEADERS = "headers"
 
 
 def digest(*parts: str | bytes) -> str:
@@ -219,18 +221,41 @@ class Spool:
         _sync(draft.replace(self.history(key)).parent)
 
     def store_results(self, key: str, files: Mapping[str, bytes]) -> str:
-        """Gives the folder's name, to be committed to the database."""
+        """Gives the folder's name, to be committed to the database. DICOM files are deflated."""
         name = f"{key}/{secrets.token_hex(8)}"
         folder = self.results(name)
         folder.mkdir(0o700, parents=True)
         for file, content in files.items():
-            _write(folder / file, [content])
+            _write(folder / file, [deflated(content) if file.endswith(".dcm") else content])
         for level in (folder, folder.parent, folder.parent.parent):
             _sync(level)
         return name
 
     def results(self, name: str) -> Path:
         return self.root / "results" / name
+
+    def result_headers(self, name: str) -> Path:
+        """The folder with the header of every object of a revision, even once the objects are deleted."""
+        headers = self.results(name) / _HEADERS
+        return headers if headers.is_dir() else headers.parent
+
+    def store_result_headers(self, name: str, files: Iterable[tuple[str, bytes]]) -> None:
+        """All of them or none, and only once."""
+        folder = self.results(name)
+        if (folder / _HEADERS).exists():
+            return
+        with suppress(FileNotFoundError):  # purged meanwhile
+            (draft := folder / secrets.token_hex(8)).mkdir(0o700)
+            for file, content in files:
+                _write(draft / file, [content])
+            _sync(draft)
+            _sync(draft.replace(folder / _HEADERS).parent)
+
+    def prune_results(self, name: str) -> None:
+        """Leaves the SR and the headers."""
+        for path in self.results(name).glob("*"):
+            if path.name != _HEADERS and not path.match("sr-*.dcm"):
+                (shutil.rmtree if path.is_dir() else os.unlink)(path)
 
 
 def _store_image(path: Path, parts: Sequence[bytes | memoryview]) -> None:

@@ -6,7 +6,7 @@ from functools import partial
 
 from dicom_node.errors import UserError
 from dicom_node.site import Site
-from storage import admissions, interventions, owed
+from storage import admissions, attention, interventions, owed
 from storage.admissions import Transaction
 from storage.errors import NotAllowed
 from storage.interventions import Intervention
@@ -36,6 +36,7 @@ def act(site: Site, action: str, exam: int, actor: str, value: str = "", issuer:
         "auto-prior": partial(interventions.choose_prior, name=value, use=None),
         "link": partial(interventions.link, other=other),
         "unlink": partial(_unlink, other=other),
+        "close": attention.close,
         "dismiss": interventions.dismiss,
         "reinstate": interventions.reinstate,
         "delete": partial(_remove, spool=site.spool),

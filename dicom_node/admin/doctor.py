@@ -8,23 +8,20 @@ from functools import partial
 
 from pydicom import uid
 
+from dicom_node.admin import notices, reach
 from dicom_node.dimse import tls
 from dicom_node.dimse.find_scu import querying
 from dicom_node.dimse.retrieve_scu import RETRIEVE_CLASSES, probe_move
 from dicom_node.dimse.scu import accepts, associate, echo
 from dicom_node.dimse.syntaxes import RESULT_CLASSES
 from dicom_node.errors import PeerError, UserError
-from dicom_node.settings import Archive, Destination, Hl7Destination, Settings, WebPeer
+from dicom_node.settings import Archive, Destination, Settings
 from dicom_node.site import Site
 from inference.refusal import Refusal
 from storage import locks
 from storage.spool import Spool
-lazy from dicom_node.dicomweb import qido
-lazy from dicom_node.fhir import client as fhir
-lazy from dicom_node.hl7 import sender as hl7
+lazy from dicom_node.gpu import fallback
 lazy from dicom_node.workflow.pipeline import Pipeline
-
-_SECONDS = 15
 
 
 @dataclass(frozen=True)
@@ -32,9 +29,15 @@ class Check:
     name: str
     ok: bool
     detail: str
+    warning: bool = False  # it works, but not as it should
+
+
+class _Caution(Exception):
+    pass
 
 
 def examine(settings: Settings) -> Iterator[Check]:
+    yield from (Check("settings", True, notice, warning=True) for notice in notices.configuration(settings))
     yield (disk := _run("disk", partial(_disk, settings)))
     if disk.ok:
         yield _run("database", partial(_database, settings))
@@ -54,23 +57,20 @@ def examine(settings: Settings) -> Iterator[Check]:
             if peer.rejection_notes:
                 yield _run(f"{peer.ae_title} rejection notes", partial(_notes, settings, peer))
     yield from interfaces(settings)
+    if webhook := settings.programme.webhook:
+        yield _run("webhook", partial(reach.webhook, webhook.get_secret_value()))
 
 
 def interfaces(settings: Settings) -> Iterator[Check]:
     """Of the peers that speak DICOMweb, HL7 or FHIR."""
-    for archive in settings.dicomweb.archives:
-        yield _run(f"{archive.name} priors", partial(_qido, settings, archive))
-    for store in settings.dicomweb.destinations:
-        yield _run(f"{store.name} results", partial(_qido, settings, store))
-    for receiver in settings.hl7.destinations:
-        yield _run(f"{receiver.name} results", partial(_mllp, settings, receiver))
-    for server in settings.fhir.destinations:
-        yield _run(f"{server.name} results", partial(fhir.probe, settings, server))
+    return (_run(f"{peer.name} {peer.use}", peer.probe) for peer in reach.interfaces(settings))
 
 
 def _run(name: str, check: Callable[[], str | None]) -> Check:
     try:
         return Check(name, True, check() or "")
+    except _Caution as caution:
+        return Check(name, True, str(caution), warning=True)
     except (UserError, PeerError, Refusal) as error:
         return Check(name, False, str(error))
 
@@ -78,15 +78,15 @@ def _run(name: str, check: Callable[[], str | None]) -> Check:
 def _disk(settings: Settings) -> str:
     folder = settings.node.data_dir
     try:
-        free_mb = Spool(folder).free_bytes() >> 20
+        free_bytes = Spool(folder).free_bytes()
         tempfile.TemporaryFile(dir=folder / "routed").close()
     except OSError as error:
         raise UserError(
             f"node.data_dir: {folder} cannot be written: {error.strerror}. Give it to this user."
         ) from error
-    if free_mb < settings.node.min_free_mb:
-        raise UserError(f"{free_mb:,} MB are free, under node.min_free_mb, so images are refused. Free space here.")
-    return f"{free_mb:,} MB free in {folder}"
+    if notice := notices.disk(settings.node, free_bytes):
+        raise (UserError if free_bytes >> 20 < settings.node.min_free_mb else _Caution)(notice)
+    return f"{free_bytes >> 20:,} MB free in {folder}"
 
 
 def _database(settings: Settings) -> str:
@@ -108,18 +108,21 @@ def _port(settings: Settings, section: str, bind: str, port: int) -> str:
 def _models(settings: Settings) -> str:
     models = Pipeline.of_site(settings.analysis).models
     models.warm_up()
-    return f"version {models.version}, on {models.device}"
+    said = f"version {models.version}, on {models.device}"
+    if why := fallback(settings.analysis, models.device):
+        raise _Caution(f"{said}. {why}")
+    return said
 
 
 def _find(settings: Settings, archive: Archive | Destination) -> None:
-    with querying(settings, archive, _SECONDS) as asked:
+    with querying(settings, archive, reach.SECONDS) as asked:
         asked.find("STUDY", ("StudyInstanceUID",), PatientID="LDCT-NODE-DOCTOR")
 
 
 def _retrieve(settings: Settings, archive: Archive) -> str:
     """A move of a series that does not exist shows, in some archives, whether the node is a known destination."""
     model = RETRIEVE_CLASSES[archive.retrieve]
-    with associate(settings, archive, [model], _SECONDS) as association:
+    with associate(settings, archive, [model], reach.SECONDS) as association:
         if archive.retrieve == "get":
             return "offered"
         probe_move(settings, archive, association, uid.generate_uid(None))
@@ -128,7 +131,7 @@ def _retrieve(settings: Settings, archive: Archive) -> str:
 
 def _results(settings: Settings, destination: Destination) -> str:
     classes = [RESULT_CLASSES[kind] for kind in destination.results]
-    with associate(settings, destination, classes, _SECONDS) as association:
+    with associate(settings, destination, classes, reach.SECONDS) as association:
         refused = [sop_class.name for sop_class in classes if not accepts(association, sop_class)]
     if refused:
         name = destination.ae_title
@@ -139,19 +142,7 @@ def _results(settings: Settings, destination: Destination) -> str:
 
 
 def _notes(settings: Settings, destination: Destination) -> str:
-    with associate(settings, destination, [uid.KeyObjectSelectionDocumentStorage], _SECONDS):
+    with associate(settings, destination, [uid.KeyObjectSelectionDocumentStorage], reach.SECONDS):
         pass
     _find(settings, destination)
     return "accepts them and answers queries; the first note will show whether it acts on them"
-
-
-def _qido(settings: Settings, peer: WebPeer) -> str:
-    with qido.querying(settings, peer, _SECONDS) as asked:
-        asked.find("STUDY", ("StudyInstanceUID",), PatientID="LDCT-NODE-DOCTOR")
-    return "answers queries"
-
-
-def _mllp(settings: Settings, destination: Hl7Destination) -> str:
-    """HL7 has no message that is sure to change nothing."""
-    with hl7.connected(settings, destination):
-        return "takes a connection; the first result will prove its ACK"

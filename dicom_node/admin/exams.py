@@ -1,18 +1,21 @@
 """Where is my result? Exams as plain records, for pages, JSON and CSV."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import date, datetime
+from itertools import batched
 from typing import Any
 
 from pydantic import ValidationError
 
+from dicom_node.admin import notices
 from dicom_node.errors import UserError
 from dicom_node.programme.recall import with_follow_up
 from dicom_node.results import wording
 from dicom_node.site import Site
-from dicom_node.spreadsheets import csv_lines
+from dicom_node.spreadsheets import csv_lines, kept_as_text
 from inference.findings import Finding, Findings
-from storage import clock, listing, patients, studies
+from storage import attention, audit, clock, listing, patients, senders, studies
+from storage.audit import Wanted
 from storage.patients import PatientId
 from storage.tables.exams import Delivery, Study
 from storage.tables.people import Event
@@ -35,10 +38,9 @@ _COLUMNS = (
 )
 
 
-def search(site: Site, words: str = "", state: str = "", *, before: int | None = None, most: int = 50) -> list[Record]:
-    """Newest first."""
-    split = words.replace("\0", " ").replace("^", " ").replace(",", " ").split()[:8]
-    return with_follow_up(site, [_summary(row) for row in listing.search(site.database, split, state, before, most)])
+def search(site: Site, words: str = "", state: str = "", *, skip: int = 0, most: int = 50) -> list[Record]:
+    """Newest first, after those whose whole ID or accession number was typed."""
+    return _records(site, listing.search(site.database, words, state, skip, most))
 
 
 def worklist(site: Site, most: int, user_id: int | None = None) -> list[Record]:
@@ -61,11 +63,15 @@ def details(site: Site, exam: int) -> Record:
 
 
 def details_of(site: Site, study: Study) -> Record:
-    if (row := listing.summary(site.database, study.id)) is None:
+    if not (summary := _records(site, [study.id])):
         raise UserError(f"There is no exam {study.id}.")
     _, *linked = patients.aliases_of(site.database, PatientId(study.patient_id, study.issuer))
     findings, result = _standing_findings(study), study.result
-    return with_follow_up(site, [_summary(row)])[0] | {
+    needs_attention, can_be_closed = attention.of_exam(site.database, study.id)
+    has_files = result is not None and result.files_due_at is None and not result.pruned
+    return summary[0] | {
+        "needs_attention": needs_attention,
+        "can_be_closed": can_be_closed,
         "study_uid": study.study_uid,
         "issuer": study.issuer,
         "sender": study.sender,
@@ -73,7 +79,8 @@ def details_of(site: Site, study: Study) -> Record:
         "prior_search": study.search,
         "prior_reason": study.search_reason,
         "revision": result.number if result else None,
-        "results": str(site.spool.results(result.folder)) if result and result.files_due_at is None else None,
+        "results": str(site.spool.results(result.folder)) if result and has_files else None,
+        "results_deleted": bool(result and result.pruned),
         **_said(findings if study.category or study.state == StudyState.REPORTED else None),
         "linked": [alias._asdict() for alias in linked],
         "series": [
@@ -90,28 +97,41 @@ def details_of(site: Site, study: Study) -> Record:
     }
 
 
-def audit_trail(site: Site, most: int) -> list[Record]:
-    return [_event(event) for event in listing.latest_events(site.database, most)]
+def audit_trail(site: Site, most: int, wanted: Wanted | None = None, before: int | None = None) -> list[Record]:
+    """Newest first. `before` is a line's number."""
+    return [_event(one) | {"line": one.id} for one in audit.events(site.database, wanted or Wanted(), before, most)]
 
 
-def as_csv(site: Site, words: str = "", state: str = "") -> Iterator[str]:
+def as_csv(site: Site, words: str = "", state: str = "", *, for_spreadsheet: bool = False) -> Iterator[str]:
     yield csv_lines([_COLUMNS])
-    before = None
-    while records := search(site, words, state, before=before, most=2000):
+    for some in batched(listing.search(site.database, words, state), 2000, strict=False):
+        records = _records(site, some)
+        if for_spreadsheet:
+            records = [one | {name: kept_as_text(one[name]) for name in ("patient_id", "accession")} for one in records]
         yield csv_lines([[record[column] for column in _COLUMNS] for record in records])
-        before = records[-1]["id"]
 
 
 def status(site: Site) -> Record:
     exams, sent = (listing.counts_by_state(site.database, table) for table in (Study, Delivery))
-    oldest = listing.waiting_since(site.database)
+    oldest, free_bytes = listing.waiting_since(site.database), site.spool.free_bytes()
     return {
         "exams": {state.value: exams.get(state, 0) for state in StudyState},
         "deliveries": {state.value: sent.get(state, 0) for state in DeliveryState},
         "oldest_waiting_seconds": round(clock.now() - oldest) if oldest else 0,
-        "disk_free_bytes": site.spool.free_bytes(),
+        "exams_needing_attention": attention.count(site.database),
+        "rejected_senders": senders.count(site.database),
+        "disk_free_bytes": free_bytes,
+        "disk_warning": notices.disk(site.settings.node, free_bytes),
         "shadow": site.settings.node.shadow,
     }
+
+
+def local_time(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds).astimezone().isoformat(" ", "seconds")
+
+
+def _records(site: Site, exams: Sequence[int]) -> list[Record]:
+    return with_follow_up(site, [_summary(row) for row in listing.summaries(site.database, exams)])
 
 
 def _standing_findings(study: Study) -> Findings | None:
@@ -177,7 +197,7 @@ def _summary(study: Any) -> Record:
         "accession": study.accession,
         "description": study.description,
         "date": study.day and study.day.isoformat(),
-        "arrived": _time(study.arrived_at),
+        "arrived": local_time(study.arrived_at),
         "state": study.state,
         "refused": study.state == StudyState.REPORTED and study.series_uid is None,
         "lung_rads": study.category,
@@ -189,8 +209,4 @@ def _summary(study: Any) -> Record:
 
 
 def _event(event: Event) -> Record:
-    return {"time": _time(event.at), "exam": event.study_id, "actor": event.actor, "text": event.text}
-
-
-def _time(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds).astimezone().isoformat(" ", "seconds")
+    return {"time": local_time(event.at), "exam": event.study_id, "actor": event.actor, "text": event.text}

@@ -14,6 +14,8 @@ _EXAMPLES: dict[str, Any] = {
     "host": "pacs.example.org",
     "port": 104,
     "address": "192.0.2.0/24",
+    "warn_free_mb": 50000,
+    "proxy": "127.0.0.1",
     "database_url": "postgresql+psycopg://ldct@localhost/ldct",
     "only": "screening|LDCT",
     "never": "angio",

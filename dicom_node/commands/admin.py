@@ -9,13 +9,14 @@ from dataclasses import asdict
 from itertools import chain
 from typing import Any
 
-from dicom_node.admin import actions, exams
+from dicom_node.admin import actions, audit as trail, exams
 from dicom_node.errors import UserError
 from dicom_node.settings import load_settings
 from dicom_node.site import Site
+from dicom_node.spreadsheets import UTF8_MARK
 from storage import backup
+lazy from dicom_node.admin import reach, senders
 lazy from dicom_node.admin.doctor import Check, examine
-lazy from dicom_node.dimse.scu import echo as send_echo
 
 _LISTED = ("id", "arrived", "patient_id", "accession", "state", "lung_rads", "delivery", "reason")
 
@@ -72,9 +73,11 @@ def list_exams(options: Namespace) -> int:
     site, words = open_site(options), " ".join(options.words)
     if options.state and options.state not in exams.FILTERS:
         raise UserError(f"--state is one of {', '.join(exams.FILTERS)}.")
-    _audit(site, None, "Exported the exams." if options.csv else "Listed the exams.")
-    if options.csv:
-        sys.stdout.writelines(exams.as_csv(site, words, options.state))
+    is_export = options.csv or options.spreadsheet
+    _audit(site, None, "Exported the exams." if is_export else "Listed the exams.")
+    if is_export:
+        lines = exams.as_csv(site, words, options.state, for_spreadsheet=options.spreadsheet)
+        sys.stdout.writelines(chain(UTF8_MARK if options.spreadsheet else "", lines))
         return 0
     found = exams.search(site, words, options.state, most=options.limit)
     return print_value(options, found if options.json else [_listed(exam) for exam in found])
@@ -97,7 +100,13 @@ def show(options: Namespace) -> int:
 
 
 def audit(options: Namespace) -> int:
-    return print_value(options, exams.audit_trail(open_site(options), options.limit))
+    site = open_site(options)
+    wanted = trail.wanted(options.patient, options.person, options.exam, options.first, options.last)
+    if options.csv:
+        _audit(site, None, "Exported the audit trail.")
+        sys.stdout.writelines(trail.as_csv(site, wanted))
+        return 0
+    return print_value(options, exams.audit_trail(site, options.limit, wanted))
 
 
 def act(options: Namespace) -> int:
@@ -130,13 +139,20 @@ def restore(options: Namespace) -> int:
 
 
 def echo(options: Namespace) -> int:
-    settings = load_settings(options.config)
-    peers = [peer for peer in settings.all_peers if peer.ae_title == options.peer]
-    if not peers:
-        raise UserError(f"The peers are {', '.join(peer.ae_title for peer in settings.all_peers)}.")
-    for peer in peers:
-        send_echo(settings, peer)
-    return print_value(options, {"done": f"{options.peer} answered."})
+    return print_value(options, {"done": reach.echo(load_settings(options.config), options.peer)})
+
+
+def rejected(options: Namespace) -> int:
+    site = open_site(options)
+    if options.forget:
+        return print_value(options, {"done": senders.forget(site, options.forget, actor())})
+    found = senders.rejected(site)
+    if options.json or not found:
+        return print_value(options, found)
+    for one in found:
+        said = f"{one['id']}: {one['ae_title'] or 'HL7'} from {one['address']}, last at {one['last']}. {one['why']}"
+        print(_cell(said), *(f"    {line}" for line in one["setting"].splitlines()), sep="\n")
+    return 0
 
 
 def doctor(options: Namespace) -> int:
@@ -150,7 +166,8 @@ def doctor(options: Namespace) -> int:
         checks.append(check)
         if not options.json:
             said = f"{check.name}: {check.detail}" if check.detail else check.name
-            print(f"{'ok  ' if check.ok else 'FAIL'}  {said}", flush=True)
+            verdict = "warn" if check.warning else "ok" if check.ok else "FAIL"
+            print(f"{verdict:4}  {said}", flush=True)
     if options.json:
         print_value(options, [asdict(check) for check in checks])
     return int(not all(check.ok for check in checks))

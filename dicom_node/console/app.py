@@ -4,18 +4,23 @@ import secrets
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 
-from flask import Flask, Response, request
+from flask import Flask, Response, request, session
+from flask.sessions import SecureCookieSessionInterface
 from waitress import create_server
 
 from dicom_node.admin.users import add_configured_admin
 from dicom_node.console.access import access
 from dicom_node.console.api import api
-from dicom_node.console.guard import guard
+from dicom_node.console.attention import needing_attention
+from dicom_node.console.browsing import redirect_answers, redirect_searches
+from dicom_node.console.guard import OVER_TLS, guard
 from dicom_node.console.monitoring import Readiness, monitoring
 from dicom_node.console.pages import pages
 from dicom_node.console.programme import programme
 from dicom_node.console.reading import reading
+from dicom_node.console.system import system
 from dicom_node.console.viewer import viewer
 from dicom_node.logs import log
 from dicom_node.site import Site
@@ -38,6 +43,11 @@ _THREADS = 12  # some wait for a measurement, while others serve slices
 _LARGEST_SLICE_BYTES = 8 << 20  # waitress would write a larger answer to a temporary file
 
 
+class _Cookies(SecureCookieSessionInterface):
+    def get_cookie_secure(self, app: Flask) -> bool:
+        return super().get_cookie_secure(app) or request.is_secure or OVER_TLS in session
+
+
 def create_app(
     site: Site, readiness: Readiness, devices: Callable[[], list[str]], measurer: Measurer | None = None
 ) -> Flask:
@@ -49,24 +59,30 @@ def create_app(
         SESSION_COOKIE_SAMESITE="Lax",  # the way back from the provider, and a link in a PACS, come from another site
         SESSION_COOKIE_SECURE=provider is not None and provider.console_url.startswith("https:"),
         WTF_CSRF_TIME_LIMIT=None,  # a form lasts as long as its login
+        WTF_CSRF_SSL_STRICT=False,  # it compares the referrer with Host, which a proxy may change; the token suffices
         MAX_CONTENT_LENGTH=16_384,
     )
     add_configured_admin(site)
+    app.session_interface = _Cookies()
+    app.jinja_env.globals["needing_attention"] = partial(needing_attention, site)
+    app.after_request(_protect)  # the first to be registered runs last
+    redirect_answers(app)
     guard(app, site)
-    for routes in (monitoring(site, readiness), access(site), pages(site, devices), reading(site), api(site)):
+    redirect_searches(app)
+    for routes in (monitoring(site, readiness), access(site), pages(site), reading(site), api(site)):
         app.register_blueprint(routes)
+    app.register_blueprint(system(site, devices))
     app.register_blueprint(viewer(site, measurer or in_own_process(site.settings)))
     app.register_blueprint(programme(site))
     if provider:
         app.register_blueprint(oidc(app, site, provider))
-
-    @app.after_request
-    def protect(response: Response) -> Response:
-        scripts = "'self'" if request.endpoint == "reading.page" else "'none'"
-        response.headers.update(_HEADERS | {"Content-Security-Policy": _POLICY.format(scripts)})
-        return response
-
     return app
+
+
+def _protect(response: Response) -> Response:
+    scripts = "'self'" if request.endpoint == "reading.page" else "'none'"
+    response.headers.update(_HEADERS | {"Content-Security-Policy": _POLICY.format(scripts)})
+    return response
 
 
 def serve_console(site: Site, readiness: Readiness, devices: Callable[[], list[str]]) -> None:
@@ -74,6 +90,8 @@ def serve_console(site: Site, readiness: Readiness, devices: Callable[[], list[s
     measurer, console = in_own_process(site.settings), site.settings.console
     app = create_app(site, readiness, devices, measurer)
     options = {"ident": "ldct-node", "threads": _THREADS, "outbuf_overflow": _LARGEST_SLICE_BYTES}
+    if console.proxy:
+        options |= {"trusted_proxy": str(console.proxy), "trusted_proxy_headers": "x-forwarded-for x-forwarded-proto"}
 
     def serve() -> None:
         while True:

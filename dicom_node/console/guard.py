@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from urllib.parse import urlencode
 
-from flask import Flask, abort, redirect, render_template, request, session, url_for
+from flask import Flask, abort, flash, redirect, render_template, request, session, url_for
 from flask.typing import ResponseReturnValue
 from flask_login import LoginManager, UserMixin, current_user, login_user
 from flask_wtf import CSRFProtect
@@ -11,10 +11,14 @@ from flask_wtf.csrf import CSRFError
 from werkzeug.datastructures import WWWAuthenticate
 from werkzeug.exceptions import HTTPException, Unauthorized
 
+from dicom_node.console.browsing import is_browser, page_of_form
 from dicom_node.console.rights import PUBLIC, allows
 from dicom_node.site import Site
 from storage import logins, users
 from storage.tables.people import User
+
+OVER_TLS = "over_tls"  # a key of the session
+_EXPIRED = "Nothing was done, because the form had expired. That happens after a new login, or a restart of the node."
 
 
 @dataclass(eq=False)
@@ -54,6 +58,8 @@ def log_in(site: Site, user: User) -> ResponseReturnValue:
         logins.end(site.database, current_user.id)
     wanted = session.get("wanted")
     session.clear()
+    if (request.origin or "").startswith("https:"):  # the browser says so even where the proxy does not
+        session[OVER_TLS] = True
     login_user(Caller(secret, user))
     audit(site, None, "Logged in.")
     return redirect(wanted or url_for("pages.index"))
@@ -85,6 +91,9 @@ def guard(app: Flask, site: Site) -> None:
                 if request.method == "GET":
                     page, query = url_for(request.endpoint, **(request.view_args or {})), list(request.args.items())
                     session["wanted"] = f"{page}?{urlencode(query)}" if query else page
+                elif is_browser() and request.endpoint != "access.logout":
+                    session["wanted"] = page_of_form()
+                    flash("Nothing was done, because your login had expired. Log in, and then try again.", "bad")
                 return redirect(url_for("access.login"))
         if request.endpoint not in PUBLIC:
             require(site, (request.view_args or {}).get("action", request.endpoint))
@@ -97,8 +106,12 @@ def guard(app: Flask, site: Site) -> None:
         headers = [(name, value) for name, value in error.get_headers() if name != "Content-Type"]
         if _is_api() or (error.code or 500) >= 500:  # a page would ask the database who is logged in
             return {"error": error.description}, error.code or 500, headers
-        why = "This form has expired. Open its page again." if isinstance(error, CSRFError) else error.description
-        return render_template("error.html", title=error.name, why=why), error.code or 500, headers
+        if not isinstance(error, CSRFError):
+            return render_template("error.html", title=error.name, why=error.description), error.code or 500, headers
+        if is_browser():
+            flash(f"{_EXPIRED} Try again.", "bad")
+            return redirect(page_of_form(), 303)
+        return render_template("error.html", title="This form has expired", why=f"{_EXPIRED} Open its page again."), 400
 
 
 def _bearer() -> str | None:

@@ -32,6 +32,9 @@ class _Counts(Collector):
             yield family
         yield GaugeMetricFamily("ldct_oldest_waiting_seconds", "Since it went quiet", now["oldest_waiting_seconds"])
         yield GaugeMetricFamily("ldct_disk_free_bytes", "In the data folder", now["disk_free_bytes"])
+        yield GaugeMetricFamily("ldct_disk_low", "1 once the node warns", int(bool(now["disk_warning"])))
+        yield GaugeMetricFamily("ldct_exams_needing_attention", "Until they are closed", now["exams_needing_attention"])
+        yield GaugeMetricFamily("ldct_rejected_senders", "Until they are admitted", now["rejected_senders"])
 
 
 def monitoring(site: Site, readiness: Readiness) -> Blueprint:

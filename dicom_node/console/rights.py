@@ -18,13 +18,13 @@ RIGHTS = {
     **dict.fromkeys(("viewer.draft", "viewer.scan", "viewer.priors", "viewer.slices"), _ALL),
     **dict.fromkeys(("viewer.change", "viewer.undo", "viewer.discard"), _RADIOLOGIST),
     **dict.fromkeys(("viewer.sign", "viewer.decline", "api.sign"), _RADIOLOGIST),
-    **dict.fromkeys(("retry", "reanalyse", "resend", "dismiss", "reinstate"), _CLINICAL),
+    **dict.fromkeys(("retry", "reanalyse", "resend", "close", "dismiss", "reinstate"), _CLINICAL),
     **dict.fromkeys(("use-series", "use-prior", "exclude-prior", "auto-prior"), _CLINICAL),
     **dict.fromkeys(("export", "link", "unlink"), _CLERICAL),
     **dict.fromkeys(("programme.recall", "programme.patient", "programme.figures", "programme.plot"), _ALL),
     **dict.fromkeys(("programme.record", "programme.remove"), _ALL),
     **dict.fromkeys(("programme.spreadsheet", "programme.upload"), _CLERICAL),
-    **dict.fromkeys(("delete", "pages.purge", "pages.system", "pages.echo_peer"), _ADMIN),
+    **dict.fromkeys(("delete", "pages.purge", "system.page", "system.echo", "system.forget", "system.audit"), _ADMIN),
 }
 
 

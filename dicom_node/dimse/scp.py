@@ -13,14 +13,14 @@ from pynetdicom.sop_class import StorageCommitmentPushModel, Verification, regis
 
 from dicom_node.assemble.frames import CT_CLASSES
 from dicom_node.dimse import internals, tls
+from dicom_node.dimse.admission import Fault, faults
 from dicom_node.dimse.status import Status
 from dicom_node.dimse.store_scp import store, take
 from dicom_node.dimse.syntaxes import DECODABLE, MAX_PDU_BYTES, PLAIN
 from dicom_node.errors import UserError
 from dicom_node.logs import log
-from dicom_node.network import is_from
 from dicom_node.site import Site
-from storage import deliveries
+from storage import deliveries, senders
 from storage.database import DatabaseError
 
 _PERMANENT, _BY_USER, _CALLING_UNKNOWN, _CALLED_UNKNOWN = 1, 1, 3, 7
@@ -65,28 +65,23 @@ def stop_listening(entity: AE) -> None:
 
 def _negotiate(event: Event, site: Site, recorded: list[float]) -> None:
     """`recorded` holds when a rejection last went to the audit trail, which a looping sender must not fill."""
-    association, settings = event.assoc, site.settings
+    association = event.assoc
     request = association.requestor.primitive
     assert request is not None
-    calling, called, address = request.calling_ae_title, request.called_ae_title, association.requestor.address
-    named = [peer for peer in (*settings.senders, *settings.all_peers) if peer.ae_title == calling]
-    tied = [peer.address for peer in named if peer.address]
-    if called != settings.node.ae_title:
-        refusal = _CALLED_UNKNOWN, f"it called {called!r}, and this node is {settings.node.ae_title!r}"
-    elif not named:
-        refusal = _CALLING_UNKNOWN, "that title is not in the configuration; add it under [[senders]]"
-    elif tied and not any(is_from(allowed, address) for allowed in tied):
-        refusal = _CALLING_UNKNOWN, "that title is tied to another address"
-    else:
+    calling, called = request.calling_ae_title, request.called_ae_title
+    address = association.requestor.address.removeprefix("::ffff:")
+    if not (found := faults(site.settings, calling, called, address)):
         association.acceptor.supported_contexts = _contexts(request.presentation_context_definition_list)
         return
-    association.acse.send_reject(_PERMANENT, _BY_USER, refusal[0])
-    what = f"Rejected {calling!r} from {address}: {refusal[1]}."
+    what = f"Rejected {calling!r} from {address}, calling {called!r}: {', and '.join(one.value for one in found)}."
     log.warning(what)
-    if time.monotonic() - recorded[0] > _RECORD_SECONDS:
-        recorded[0] = time.monotonic()
-        with suppress(DatabaseError):
+    with suppress(DatabaseError):  # first, so that it is on the list by the time that the sender knows
+        senders.note(site.database, calling, called, address)
+        if time.monotonic() - recorded[0] > _RECORD_SECONDS:
+            recorded[0] = time.monotonic()
             site.database.note(None, what)
+    reason = _CALLED_UNKNOWN if Fault.CALLED_TITLE in found else _CALLING_UNKNOWN
+    association.acse.send_reject(_PERMANENT, _BY_USER, reason)
     association.kill()
 
 

@@ -9,6 +9,7 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 
 from dicom_node.errors import UserError
+from dicom_node.gpu import fallback
 from dicom_node.logs import log
 from dicom_node.results.encode import warm_up
 from dicom_node.settings import Settings
@@ -38,7 +39,11 @@ def serve(settings: Settings, name: str, pipe: Connection, clean_exit: int) -> N
         tune_process(sharing=max(settings.node.workers, 1))
         gc.enable()
         pipeline.models.warm_up()
-        pipe.send((str(pipeline.models.device), None))
+        device = str(pipeline.models.device)
+        if why := fallback(settings.analysis, pipeline.models.device):
+            log.warning(why)
+            device += ", since the GPU cannot be used"
+        pipe.send((device, None))
         while True:
             order = pipe.recv()
             if isinstance(order, int):

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 from dicom_node import __version__
+from dicom_node.admin import notices
 from dicom_node.console.app import serve_console
 from dicom_node.dimse.scp import listen, stop_listening
 from dicom_node.logs import log
@@ -24,6 +25,8 @@ _STALLED_SECONDS = 30
 def running(settings: Settings, *, console: bool = True) -> Iterator[Site]:
     os.umask(0o077)
     site = Site.open(settings)
+    for notice in notices.configuration(settings):
+        log.warning(notice)
     workers = [Worker(site) for _ in range(settings.node.workers)]
     scheduler = Scheduler(site, workers)
 

@@ -7,6 +7,8 @@ from functools import partial
 from typing import Any
 
 from dicom_node import peers
+from dicom_node.admin.notices import DiskWatch
+from dicom_node.admin.senders import forget_admitted
 from dicom_node.logs import log
 from dicom_node.priors.fetch import fetch_priors
 from dicom_node.priors.ordered import fetch_for_order
@@ -16,6 +18,7 @@ from dicom_node.runtime.worker import Worker
 from dicom_node.site import Site
 from dicom_node.workflow.arrivals import Arrivals
 from storage import deliveries, leases, orders, searches
+from storage.old_results import delete_old_results
 from storage.retention import delete_old_images
 
 _TICK_SECONDS = 0.1
@@ -38,10 +41,13 @@ class Scheduler:
         self._arrivals.rescan()
 
     def start(self) -> None:
-        site = self.site
+        site, retention = self.site, self.site.settings.retention
         self.timers.every(_TICK_SECONDS, self._tick)
         self.timers.every(leases.LEASE_SECONDS / 5, self._renew)
-        self.timers.every(60, lambda: delete_old_images(site.database, site.spool, site.settings.retention.image_days))
+        self.timers.every(60, lambda: delete_old_images(site.database, site.spool, retention.image_days))
+        self.timers.every(60, lambda: delete_old_results(site.database, site.spool, retention.result_days))
+        self.timers.every(60, lambda: forget_admitted(site))
+        self.timers.every(10, DiskWatch(site).look)
         self.timers.every(2, lambda: keep_up(site))
         self.timers.start()
 

@@ -17,7 +17,7 @@ from dicom_node.settings.sections import (
 )
 from dicom_node.settings.values import DEFAULT_KINDS, SHORTEST_PASSWORD, Kind, Section, tag_of
 from dicom_node.settings.web import FhirDestination, WebArchive, WebDestination, WebPeer
-from dicom_node.settings.whole import AnyDestination, Settings
+from dicom_node.settings.whole import AnyDestination, Settings, stray_variables
 
 __all__ = [
     "CHARSETS",
@@ -49,6 +49,7 @@ __all__ = [
     "WebDestination",
     "WebPeer",
     "load_settings",
+    "stray_variables",
     "subsections",
     "tag_of",
 ]

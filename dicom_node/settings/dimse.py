@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from dicom_node.settings.values import DEFAULT_KINDS, AETitle, Kind, Port, Section
+from dicom_node.settings.values import DEFAULT_KINDS, Address, AETitle, Kind, Port, Section
 
 
 class Sender(Section):
@@ -12,11 +12,13 @@ class Sender(Section):
 
     ae_title: AETitle
     """Its AE title."""
-    address: str | None = None
-    """The IP address, network or host name that it must connect from. Without it, any."""
+    address: Address | None = None
+    """The IP address, network or host name that it must connect from, or `any`. Without it, only this machine."""
 
 
 class Peer(Sender):
+    address: Address | None = None
+    """The IP address, network or host name that it must connect from, or `any`. Without it, its `host`."""
     host: str = Field(min_length=1)
     """Its host name or IP address."""
     port: Port

@@ -1,13 +1,10 @@
 """The `[hl7]` section: the listener, and the destinations."""
 
-import ipaddress
-import re
-from contextlib import suppress
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from dicom_node.settings.values import Label, Pattern, Port, Section
+from dicom_node.settings.values import Address, Label, Pattern, Port, Section
 
 CHARSETS = {"UNICODE UTF-8": "utf-8", "ASCII": "ascii", "GB 18030-2000": "gb18030"} | {
     f"8859/{part}": f"iso8859-{part}" for part in (*range(1, 10), 15)
@@ -20,17 +17,7 @@ def _charset(value: str) -> str:
     return value.upper()
 
 
-def _address(value: str) -> str:
-    with suppress(ValueError):
-        ipaddress.ip_network(value, strict=False)
-        return value
-    if not re.fullmatch(r"[\w.-]*[A-Za-z][\w.-]*", value):
-        raise ValueError("give an IP address, a network such as 192.0.2.0/24, or a host name")
-    return value
-
-
 Charset = Annotated[str, AfterValidator(_charset)]
-Address = Annotated[str, AfterValidator(_address)]
 
 
 class Hl7Destination(Section):

@@ -75,6 +75,12 @@ def _unknown(place: tuple[int | str, ...]) -> str:
 
 def _explain(problem: ErrorDetails) -> str:
     place = problem["loc"]
+    variable = f"LDCT_{'__'.join(map(str, place))}".upper()
+    return _cause(problem) + (f" (from {variable} in the environment)" if os.environ.get(variable) else "")
+
+
+def _cause(problem: ErrorDetails) -> str:
+    place = problem["loc"]
     if problem["type"] == "extra_forbidden":
         return _unknown(place)
     is_section = len(place) == 1 or (len(place) == 2 and place[1] in ("archives", "destinations"))

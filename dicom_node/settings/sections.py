@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import Field, SecretStr
+from pydantic import Field, IPvAnyAddress, SecretStr
 
 from dicom_node.settings.values import SHORTEST_PASSWORD, AETitle, Pattern, Port, Section, TagPatterns, WebAddress
 
@@ -27,10 +27,18 @@ class Node(Section):
     """Analysis processes on this machine."""
     min_free_mb: int = Field(default=2048, ge=0)
     """With less free disk than this, images are refused as out of resources."""
+    warn_free_mb: int | None = Field(default=None, ge=0)
+    """With less than this, the node warns. Without it, twice `min_free_mb`, and at least 10,000 more than that."""
     max_associations: int = Field(default=64, ge=1)
     """Incoming associations at one time."""
     database_url: SecretStr | None = None
     """A PostgreSQL URL, such as `postgresql+psycopg://user:password@host/name`. Without it, SQLite."""
+
+    @property
+    def low_free_mb(self) -> int:
+        if self.warn_free_mb is None:
+            return self.min_free_mb + max(self.min_free_mb, 10_000)
+        return max(self.warn_free_mb, self.min_free_mb)
 
 
 class Analysis(Section):
@@ -92,10 +100,12 @@ class Programme(Section):
 
 
 class Retention(Section):
-    """What is deleted. Findings, results and a small copy of the lungs stay until a patient is purged."""
+    """What is deleted. Findings, the SR and a small copy of the lungs stay until a patient is purged."""
 
     image_days: float = Field(default=7, ge=0)
     """Images are deleted this long after they came, unless the exam, its signing or a delivery is still to come."""
+    result_days: float = Field(default=90, ge=0)
+    """A result's pictures, outlines and PDF are deleted this long after it was made, if it has been delivered."""
 
 
 class Tls(Section):
@@ -118,6 +128,8 @@ class Console(Section):
     """The address to listen on. Put a TLS proxy in front before opening it to the network."""
     port: Port = 8104
     """The HTTP port."""
+    proxy: IPvAnyAddress | None = None
+    """The IP address of the TLS proxy, whose `X-Forwarded-For` and `X-Forwarded-Proto` are then believed."""
     user: str = "admin"
     """The name of the admin whose password is given here."""
     password: Annotated[SecretStr, Field(min_length=SHORTEST_PASSWORD)] | None = None

@@ -1,13 +1,17 @@
 """The kinds of value that settings have, and what all sections share."""
 
 import difflib
+import ipaddress
 import re
+from contextlib import suppress
 from functools import cache
 from typing import Annotated, Literal
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 lazy from pydicom import datadict
+
+from dicom_node.network import ANY
 
 Kind = Literal["summary", "sr", "seg", "gsps", "pdf"]
 DEFAULT_KINDS: tuple[Kind, ...] = ("summary", "sr", "seg")
@@ -26,6 +30,16 @@ def _pattern(value: str) -> str:
     except re.error as error:
         raise ValueError(f"not a regular expression: {error}") from error
     return value
+
+
+def _address(value: str) -> str:
+    value = value.strip()
+    with suppress(ValueError):
+        ipaddress.ip_network(value, strict=False)
+        return value
+    if not re.fullmatch(r"[\w.-]*[A-Za-z][\w.-]*", value):
+        raise ValueError(f'give an IP address, a network such as 192.0.2.0/24, a host name, or "{ANY}"')
+    return ANY if value.lower() == ANY else value
 
 
 def is_private(url: str) -> bool:
@@ -69,6 +83,7 @@ def _tag_name(name: str) -> str:
 
 
 AETitle = Annotated[str, AfterValidator(_ae_title)]
+Address = Annotated[str, AfterValidator(_address)]
 Pattern = Annotated[str, AfterValidator(_pattern)]
 TagPatterns = dict[Annotated[str, AfterValidator(_tag_name)], Pattern]
 WebAddress = Annotated[str, AfterValidator(_web_address)]

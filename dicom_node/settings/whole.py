@@ -1,10 +1,13 @@
 """All the sections together."""
 
+import json
+import os
 from collections.abc import Sequence
-from typing import Any, Self
+from contextlib import suppress
+from typing import Any, Self, get_origin
 
 from pydantic import model_validator
-from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
+from pydantic_settings import BaseSettings, EnvSettingsSource, PydanticBaseSettingsSource, SettingsConfigDict
 
 from dicom_node.settings.dimse import Archive, Destination, Pacs, Peer, Sender
 from dicom_node.settings.hl7 import Hl7, Hl7Destination
@@ -51,9 +54,11 @@ class Settings(BaseSettings):
         cls,
         _: type[BaseSettings],
         init_settings: PydanticBaseSettingsSource,
-        env_settings: PydanticBaseSettingsSource,
+        env_settings: EnvSettingsSource,
         **__: Any,
     ) -> tuple[PydanticBaseSettingsSource, ...]:
+        stray = {name.lower() for name in stray_variables()}
+        env_settings.env_vars = {name: value for name, value in env_settings.env_vars.items() if name not in stray}
         return env_settings, init_settings
 
     @property
@@ -84,6 +89,12 @@ class Settings(BaseSettings):
         """Those that speak DIMSE."""
         return [peer for peer in (self.pacs, *self.archives, *self.destinations) if peer]
 
+    def addresses_of(self, ae_title: str) -> list[str]:
+        """Where that title may connect from. Empty if it may not at all."""
+        named = [peer for peer in (*self.senders, *self.all_peers) if peer.ae_title == ae_title]
+        tied = [peer.address or (peer.host if isinstance(peer, Peer) else None) for peer in named]
+        return list(dict.fromkeys(filter(None, tied))) or (["localhost"] if named else [])
+
     @property
     def own_issuer(self) -> str:
         """Whose patient IDs they are, where images name no issuer. Empty if the site has not said."""
@@ -109,3 +120,22 @@ class Settings(BaseSettings):
         if self.cluster.broker_url and not self.node.database_url:
             raise ValueError("cluster.broker_url needs node.database_url, since machines cannot share SQLite")
         return self
+
+
+def stray_variables() -> list[str]:
+    """Those that have a section's name, such as LDCT_NODE, but do not hold that section. They are someone else's."""
+    sections = {f"LDCT_{name.upper()}": field for name, field in Settings.model_fields.items()}
+    return [
+        name
+        for name, value in os.environ.items()
+        if value and (field := sections.get(name.upper())) and not _holds_section(value, field.annotation)
+    ]
+
+
+def _holds_section(value: str, annotation: object) -> bool:
+    """What starts like a list is meant for one, so a mistake in it is reported."""
+    if get_origin(annotation) is tuple:
+        return value.lstrip().startswith(("[", "{"))
+    with suppress(ValueError):
+        return isinstance(json.loads(value), dict)
+    return False

@@ -3,7 +3,7 @@
 from datetime import date
 from typing import Any
 
-from sqlalchemy import ForeignKey, Index, UniqueConstraint
+from sqlalchemy import ForeignKey, Index, UniqueConstraint, text
 from sqlalchemy.ext.hybrid import hybrid_property
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
@@ -18,6 +18,7 @@ from storage.tables.states import (
 )
 
 OWN_RANK = -1
+_HAS_REASON = text("reason IS NOT NULL")
 
 
 class Patient(Base):
@@ -54,7 +55,12 @@ class Study(Base):
     """One routed study of one patient."""
 
     __tablename__ = "studies"
-    __table_args__ = (Index(None, "state", "due_at"), {"sqlite_autoincrement": True})
+    __table_args__ = (
+        Index(None, "state", "due_at"),
+        Index(None, "state", sqlite_where=_HAS_REASON, postgresql_where=_HAS_REASON),
+        Index(None, "search", "state"),
+        {"sqlite_autoincrement": True},
+    )
 
     id: Mapped[int] = mapped_column(primary_key=True)
     key: Mapped[str] = mapped_column(unique=True)
@@ -66,7 +72,7 @@ class Study(Base):
     sex: Mapped[str | None]
     accession: Mapped[str] = mapped_column(default="", index=True)
     description: Mapped[str] = mapped_column(default="")
-    search_text: Mapped[str] = mapped_column(default="")  # case-folded here, since SQLite folds only ASCII
+    search_text: Mapped[str] = mapped_column(default="")  # as `lookup` makes it
     day: Mapped[date | None]
     sender: Mapped[str] = mapped_column(default="")
     arrived_at: Mapped[float] = mapped_column(default=0.0)  # by the wall clock
@@ -82,6 +88,7 @@ class Study(Base):
 
     _state: Mapped[str] = mapped_column("state", default=StudyState.RECEIVING)
     reason: Mapped[str | None]
+    closed_reason: Mapped[str | None]  # the reason as it was when a person closed it, or empty if there was none
     due_at: Mapped[float] = mapped_column(default=0.0)  # when it may be claimed; under a lease, when that ends
     lease: Mapped[str | None]
     strikes: Mapped[int] = mapped_column(default=0)
@@ -207,7 +214,7 @@ class Revision(Base):
     """A report. What it says never changes once it is written, and is opaque here."""
 
     __tablename__ = "revisions"
-    __table_args__ = (UniqueConstraint("study_id", "number"),)
+    __table_args__ = (UniqueConstraint("study_id", "number"), Index(None, "pruned", "created_at"))
 
     id: Mapped[int] = mapped_column(primary_key=True)
     study_id: Mapped[int] = belongs_to("studies")
@@ -216,6 +223,7 @@ class Revision(Base):
     basis: Mapped[str]  # a digest of all that it says; the same basis needs no new revision
     findings: Mapped[str]
     folder: Mapped[str]
+    pruned: Mapped[bool] = mapped_column(default=False)  # retention has left only its SR there
     sr_series_uid: Mapped[str]
     sr_instance_uid: Mapped[str]
     kind: Mapped[str] = mapped_column(default=RevisionKind.PRELIMINARY)
@@ -267,6 +275,7 @@ class Delivery(Base):
     destination: Mapped[str]
     _state: Mapped[str] = mapped_column("state", default=DeliveryState.PENDING)
     reason: Mapped[str | None]
+    closed: Mapped[bool] = mapped_column(default=False)  # a person has seen how it ended
     sent: Mapped[list[str]] = mapped_column(default=list)
     started_at: Mapped[float] = mapped_column(default=0.0)  # of the first try
     due_at: Mapped[float] = mapped_column(default=0.0)

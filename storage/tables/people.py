@@ -1,7 +1,8 @@
-"""Who may use the console, and the audit trail."""
+"""Who may use the console, who was turned away, and the audit trail."""
 
 from enum import StrEnum
 
+from sqlalchemy import UniqueConstraint
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
 from storage.tables.base import Base, belongs_to
@@ -38,6 +39,20 @@ class Login(Base):
     is_token: Mapped[bool]
     started_at: Mapped[float]
     used_at: Mapped[float]
+
+
+class RejectedSender(Base):
+    """A system that was turned away. Both titles are empty for HL7. Times are by the wall clock."""
+
+    __tablename__ = "rejected_senders"
+    __table_args__ = (UniqueConstraint("calling", "called", "address"), {"sqlite_autoincrement": True})
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    calling: Mapped[str]
+    called: Mapped[str]
+    address: Mapped[str]
+    first_at: Mapped[float]
+    last_at: Mapped[float]
 
 
 class Event(Base):
