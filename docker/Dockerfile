@@ -1,6 +1,7 @@
 # From the repository's root:
 #   docker build -f docker/Dockerfile -t ldct-node .
 #   docker build -f docker/Dockerfile -t ldct-node:cuda --build-arg TORCH_INDEX=https://pypi.org/simple .
+# A published port may hide a sender's address behind Docker's own. `ldct-node senders` shows what the node sees.
 # PyPI's torch carries its own CUDA libraries, so both images start from the same base.
 FROM python:3.15-slim AS build
 ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu

@@ -7,6 +7,7 @@ import socket
 import pytest
 from pydicom import uid
 
+from dicom_node.admin import reach
 from dicom_node.admin.doctor import examine
 from dicom_node.admin.template import reference
 from dicom_node.assemble.frames import CT_CLASSES
@@ -15,11 +16,12 @@ from dicom_node.demo.pacs import MemoryPacs
 from dicom_node.dimse.find_scu import Find
 from dicom_node.dimse.retrieve_scu import RETRIEVE_CLASSES
 from dicom_node.dimse.syntaxes import DECODABLE, RESULT_CLASSES
-from dicom_node.errors import UserError
+from dicom_node.errors import PeerError, UserError
 from dicom_node.settings import load_settings
 from tests.support import needs
 from tests.support.ports import free_port
 from tests.support.servers import Dcmqrscp, Orthanc
+from tests.test_devices import broken_gpu  # noqa: F401
 
 SHORT = (needs.ROOT / "config/minimal.toml").read_text()
 
@@ -50,6 +52,24 @@ def test_a_file_from_notepad_and_the_environment(load, monkeypatch):
     )
 
 
+@pytest.mark.parametrize("name", ["LDCT_NODE", "ldct_node", "LDCT_PACS", "LDCT_ARCHIVES", "LDCT_CONSOLE"])
+@pytest.mark.parametrize("value", ["/opt/ldct-node", "1", "null", '"a"'])
+def test_a_stray_variable_is_ignored_and_named(name, value, load, monkeypatch):
+    monkeypatch.setenv("LDCT_NODE__PORT", "104")
+    meant = load(SHORT)
+    monkeypatch.setenv(name, value)
+    assert (load(SHORT), meant.node.port) == (meant, 104)
+    assert name in next(examine(meant)).detail
+
+
+def test_a_mistake_in_the_environment_names_its_variable(load, monkeypatch):
+    monkeypatch.setenv("LDCT_SENDERS", '[{"ae_title": "CT1"}]')
+    assert load(SHORT).senders[0].ae_title == "CT1"
+    monkeypatch.setenv("LDCT_NODE__PROT", "104")
+    with pytest.raises(UserError, match=r"Did you mean port.*LDCT_NODE__PROT"):
+        load(SHORT)
+
+
 @pytest.mark.parametrize(
     ("old", "new", "words"),
     [
@@ -73,6 +93,7 @@ def test_a_file_from_notepad_and_the_environment(load, monkeypatch):
         ),
         ("[pacs]", '[[fhir.destinations]]\nurl = "http://a"\ntoken = "b"\n[pacs]', "starts with https://"),
         ("[pacs]", '[[dicomweb.archives]]\nurl = "http://a"\nlabel = "PACS"\n[pacs]', "given twice"),
+        ("port = 4242", 'port = 4242\naddress = "*"', 'a host name, or "any"'),
         ("port = 4242", "port = 4242\ntls = true", "no [tls] section"),
     ],
 )
@@ -139,6 +160,30 @@ def test_the_doctor_on_a_refused_class(node):
     pacs.close()
     assert list(failed) == ["PACS results"]
     assert "PACS refuses Segmentation Storage" in failed["PACS results"]
+
+
+def test_the_doctor_on_a_gpu_that_cannot_be_used(broken_gpu, node):  # noqa: F811
+    check = next(check for check in examine(node.configure(1).settings) if check.name == "models")
+    assert (check.ok, check.warning) == (True, True)
+    assert re.search("on cpu. torch sees a GPU but cannot use it.*(driver|CUDA)", check.detail)
+
+
+def test_the_webhook_and_an_hl7_peer_are_tried_and_sent_nothing(load):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        port = server.getsockname()[1]
+        settings = load(f'{SHORT}[[hl7.destinations]]\nlabel = "RIS"\nhost = "127.0.0.1"\nport = {port}')
+        assert reach.echo(settings, "RIS").startswith("RIS answered")
+        address = f"http://127.0.0.1:{port}/SECRET"
+        assert reach.webhook(address).startswith("takes a connection")
+        for _ in range(2):
+            with server.accept()[0] as connection:
+                assert connection.recv(9) == b""
+    for wrong in (address, "SECRET.example.org", "https://127.0.0.1:SECRET"):
+        with pytest.raises((PeerError, UserError), match=r"programme\.webhook") as fault:
+            reach.webhook(wrong)
+        assert "SECRET" not in str(fault.value)
+    with pytest.raises(UserError, match="PACS, RIS"):
+        reach.echo(settings, "EHR")
 
 
 def test_the_configuration_reference_is_current():

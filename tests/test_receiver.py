@@ -20,7 +20,10 @@ from pydicom import Dataset, dcmread, uid
 from pydicom.filewriter import write_file_meta_info
 from pynetdicom import AE, Association, build_context, dul, evt, fsm, timer, transport
 from pynetdicom.dsutils import create_file_meta, encode
+from pynetdicom.sop_class import Verification
 
+from dicom_node import network
+from dicom_node.admin import notices, senders
 from dicom_node.admin.doctor import examine
 from dicom_node.admin.exams import audit_trail
 from dicom_node.demo.pacs import MemoryPacs, contexts_for
@@ -31,6 +34,7 @@ from dicom_node.dimse.scp import listen, stop_listening
 from dicom_node.dimse.scu import echo
 from dicom_node.dimse.syntaxes import DECODABLE
 from dicom_node.errors import PeerError
+from storage import senders as stored_senders
 from tests.support import needs
 from tests.support.ports import free_port
 from tests.support.servers import Process, in_background, listening, run, storescu, until
@@ -124,6 +128,55 @@ def test_only_known_titles_from_their_addresses_may_call(calling, called, logged
     done = run(needs.program("echoscu"), "-aet", calling, "-aec", called, "127.0.0.1", node.port)
     assert (done.returncode == 0) == (logged is None)
     assert logged is None or logged in caplog.text
+
+
+def is_admitted(node, calling, source, called="LDCT"):
+    entity = AE(calling)
+    entity.add_requested_context(Verification)
+    association = entity.associate("127.0.0.1", node.port, ae_title=called, bind_address=(source, 0))
+    admitted = association.is_established
+    association.release()
+    return admitted
+
+
+def test_a_title_is_tied_to_its_host_unless_the_site_says_any(receiver):
+    node = receiver(1, '[[senders]]\nae_title = "BARE"\n[[senders]]\nae_title = "ROAMING"\naddress = "Any"')
+    admitted = {
+        title: [is_admitted(node, title, source) for source in ("127.0.0.1", "127.0.0.2")]
+        for title in ("PACS", "BARE", "ROAMING")
+    }
+    assert admitted == {"PACS": [True, False], "BARE": [True, False], "ROAMING": [True, True]}
+    assert "BARE has no address" in notices.configuration(node.settings)[0]
+
+
+def test_a_hosts_last_address_holds_while_the_name_server_is_away(monkeypatch):
+    def look_up(*_):
+        if (answer := answers.pop(0)) is None:
+            raise socket.gaierror
+        return [(0, 0, 0, "", (answer, 0))]
+
+    answers = ["192.0.2.1", None, "192.0.2.2", "192.0.2.2"]
+    monkeypatch.setattr(socket, "getaddrinfo", look_up)
+    monkeypatch.setattr(network, "_TRUSTED_SECONDS", -1)
+    callers = ("192.0.2.1", "::ffff:192.0.2.1", "192.0.2.1", "192.0.2.2")
+    assert [network.is_from("pacs.example.org", caller) for caller in callers] == [True, True, False, True]
+
+
+def test_a_rejected_sender_is_listed_until_the_setting_that_it_names_admits_it(receiver):
+    node, callers = receiver(), [("PACS", "127.0.0.2"), ('NEW "CT"', "127.0.0.3")]
+    assert not any(is_admitted(node, *caller) for caller in callers * 2)
+    assert not is_admitted(node, "PACS", "127.0.0.1", "LDTC")
+    mistyped, *listed = senders.rejected(node.configure(1).site)
+    assert [(one["ae_title"], one["address"]) for one in reversed(listed)] == callers
+    assert "It called LDTC. Have it call LDCT" in mistyped["why"]
+    node.port = free_port()
+    receiver(1, "\n".join(one["setting"] for one in listed))
+    assert all(is_admitted(node, *caller) for caller in [*callers, ("PACS", "127.0.0.1")])
+    senders.forget_admitted(node.site)
+    assert stored_senders.count(node.site.database) == 1
+    for number in range(stored_senders.MOST + 5):
+        stored_senders.note(node.site.database, f"CT{number}", "LDCT", "192.0.2.1")
+    assert stored_senders.count(node.site.database) == stored_senders.MOST
 
 
 def test_a_refused_transfer_syntax_is_in_the_audit_trail_once(receiver):

@@ -159,7 +159,7 @@ OPEN_TO = {
     "GET /open": {R, C, A},
     "GET /api/exams/1": {R, C, A},
     "POST /api/exams/1/sign": {R},
-    **{f"POST /exams/1/{name}": {R, A} for name in ("retry", "reanalyse", "resend", "dismiss", "reinstate")},
+    **{f"POST /exams/1/{name}": {R, A} for name in ("retry", "reanalyse", "resend", "close", "dismiss", "reinstate")},
     **{f"POST /exams/1/{name}": {R, A} for name in ("use-series", "use-prior", "exclude-prior", "auto-prior")},
     **{f"POST /exams/1/{name}": {C, A} for name in ("link", "unlink")},
     **{f"POST /exams/1/{name}": {A} for name in ("delete", "purge")},
@@ -168,6 +168,9 @@ OPEN_TO = {
     **{f"POST /programme/exams/1/{path}": {R, C, A} for path in ("entries", "entries/1/remove")},
     **{f"{method} /programme/import": {C, A} for method in ("GET", "POST")},
     "GET /system": {A},
+    "GET /audit": {A},
+    "POST /audit csv": {A},
+    "POST /senders/9/forget": {A},
     "POST /peers/9/echo": {A},
 }
 

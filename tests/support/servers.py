@@ -306,6 +306,22 @@ class Redis(Process):
         return self
 
 
+class Nginx(Process):
+    def __init__(self, folder, port, server):
+        super().__init__(folder)
+        self.port, kinds = port, ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+        paths = "".join(f"{kind}_temp_path {folder / kind};\n" for kind in kinds)
+        (folder / "nginx.conf").write_text(
+            f"daemon off; master_process off; pid {folder / 'pid'}; events {{}}\n"
+            f"http {{ access_log off;\n{paths}{server} }}"
+        )
+
+    def start(self):
+        self.launch(needs.program("nginx"), "-e", "stderr", "-c", self.folder / "nginx.conf")
+        until(lambda: listening(self.port), 30, self.log)
+        return self
+
+
 def chromium(playwright, *flags):
     quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
     return playwright.chromium.launch(executable_path=needs.program("chromium"), args=[*quiet, *flags])
