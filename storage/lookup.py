@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from calendar import monthrange
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import date, timedelta
@@ -45,15 +46,27 @@ def matching(words: Sequence[str]) -> ColumnElement[bool]:
     """
     conditions, left = [], [word for word in words if folded(word)]
     while left:
-        size = next((size for size in (3, 2) if _dated(" ".join(left[:size]))), 1)
-        phrase, left = left[:size], left[size:]
-        conditions.append(or_(and_(*map(_holds, phrase)), *_dated(" ".join(phrase))))
+        size = next((size for size in (3, 2) if _spans(" ".join(left[:size]))), 1)
+        conditions.append(_matches(left[:size]))
+        left = left[size:]
     return and_(*conditions) if conditions else false()
 
 
 def numbered(words: Sequence[str]) -> ColumnElement[bool]:
     """The words are the exam's whole patient ID or accession number, but for signs and leading zeros."""
     return Study.search_text.contains(_whole("".join(words)))
+
+
+def _matches(phrase: Sequence[str]) -> ColumnElement[bool]:
+    """A day written with signs is not looked for inside longer numbers, which often hold another day's digits."""
+    spans = _spans(" ".join(phrase))
+    days = [first for first, last in spans if first == last]
+    is_only_a_day = days and not phrase[0].isalnum()
+    return or_(
+        numbered(phrase) | (Study.study_uid == phrase[0]) if is_only_a_day else and_(*map(_holds, phrase)),
+        *(Study.day.between(*span) for span in spans),
+        *(Study.birth_date == day for day in days),
+    )
 
 
 def _holds(word: str) -> ColumnElement[bool]:
@@ -73,20 +86,18 @@ def _spellings(name: str) -> list[str]:
     return [form for form in dict.fromkeys(map(folded, (name, spelt_out))) if form]
 
 
-def _dated(typed: str) -> list[ColumnElement[bool]]:
-    """A condition for each day, month or year that it may mean."""
+def _spans(typed: str) -> set[tuple[date, date]]:
+    """The first and the last day of each day, month or year that it may mean."""
     if (days_ago := {"today": 0, "yesterday": 1}.get(typed.lower())) is not None:
-        return [Study.day == date.today() - timedelta(days_ago)]
+        return {(day := date.today() - timedelta(days_ago), day)}
     if re.fullmatch(r"(19|20)[0-9]{2}", typed):
-        return [Study.day.between(date(int(typed), 1, 1), date(int(typed), 12, 31))]
+        return {(date(int(typed), 1, 1), date(int(typed), 12, 31))}
     typed = re.sub(r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3", typed)
     parts = " ".join(re.findall(r"\d+|[^\W\d]+", re.sub(r"(?<=\d)(st|nd|rd|th)\b", "", typed)))
-    days = set(_read(parts, (*_DAYS, *_DAY_FIRST, *(() if "." in typed else _MONTH_FIRST))))
-    found = [column == day for day in days for column in (Study.day, Study.birth_date)]
-    return found + [
-        Study.day.between(first, (first + timedelta(31)).replace(day=1) - timedelta(1))
-        for first in _read(parts, _MONTHS)
-    ]
+    days = {(day, day) for day in _read(parts, (*_DAYS, *_DAY_FIRST, *(() if "." in typed else _MONTH_FIRST)))}
+    return days | {
+        (first, first.replace(day=monthrange(first.year, first.month)[1])) for first in _read(parts, _MONTHS)
+    }
 
 
 def _read(text: str, formats: Iterable[str]) -> Iterator[date]:

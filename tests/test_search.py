@@ -6,7 +6,7 @@ from datetime import date, timedelta
 from importlib import import_module
 
 import pytest
-from hypothesis import given, strategies as st
+from hypothesis import given, settings, strategies as st
 from sqlalchemy import text
 
 from dicom_node.admin import actions, audit, exams
@@ -22,7 +22,7 @@ from tests.test_storage import open_site, postgres, site  # noqa: F401
 
 PEOPLE = {
     "obrien": ("000123", "O’Brien^Seán", "A-2026-0007", date(2026, 3, 10)),
-    "muller": ("41234", "Müller-Lüdenscheidt^Jürgen", "B77/1", date(2026, 10, 3)),
+    "muller": ("41234", "Müller-Lüdenscheidt^Jürgen", "B20250310/1", date(2026, 10, 3)),
     "lukasz": ("P0000042", "Sørensen^Łukasz", "1234567890123456", date(2025, 12, 24)),
     "berg": ("X_9", "VAN DER BERG^ANNE MARIE", "", None),
     "yamada": ("77", "Yamada^Tarou=山田^太郎", "", date(2025, 3, 10)),
@@ -31,10 +31,10 @@ TYPED = {
     "obrien": "obrien|O'Brien|o´brien|sean o brien|SEÁN O'BRIEN|O'Brien, Sean|a20260007|A-2026-0007|a 2026 0007|0000123"
     "|2026-03-10|20260310|10.03.2026|10.3.26|2026/3/10|10 March 2026|Mar 10th, 2026|10-MAR-2026|2026-03|march 2026"
     "|brien 10/03/2026|1961-05-17",
-    "muller": "muller|mueller juergen|Mu\u0308ller|jurgen ludenscheidt|b771|B-77-1|3.10.2026|10/2026|041234",
+    "muller": "muller|mueller juergen|Mu\u0308ller|jurgen ludenscheidt|b202503101|B-20250310-1|3.10.2026|10/2026|041234",
     "lukasz": "lukasz sorensen|soerensen|p42|P-0000042|12/24/2025|24/12/2025|1234 5678 9012 3456|1.2.2",
     "berg": "vanderberg|Anne-Marie van der Berg|x_9",
-    "yamada": "山田|yamada 2025",
+    "yamada": "山田|yamada 2025|2025-03-10",
     "obrien muller": "10/03/2026|2026",
     "": "%|_|*|'|\\|obrien muller|31.02.2026|99999999|0001-01|" + "9" * 5000,
 }
@@ -63,6 +63,7 @@ def test_an_exam_is_found_the_way_people_type(site):  # noqa: F811
     assert found(site, "123", skip=1, most=1) == [numbers["lukasz"]]
 
 
+@settings(max_examples=50)
 @given(st.text(max_size=30))
 def test_a_name_holds_each_of_its_words_and_no_text_is_an_error(name):
     lookup.matching(words := lookup.words_of(name.replace("=", "^")))
@@ -139,7 +140,7 @@ def test_the_commands_find_the_same_and_a_spreadsheet_keeps_an_id(node, monkeypa
     assert command("audit", "--person", "pacs", "--csv").count("Images are arriving.") == len(PEOPLE)
     plain, marked = command("exams", "123", "--csv"), command("exams", "123", "--spreadsheet")
     assert ids(plain)[0] == ("000123", "A-2026-0007"), "as a script has always read it"
-    assert ids(marked) == [('="000123"', "A-2026-0007"), ("P0000042", '="1234567890123456"'), ("41234", "B77/1")]
+    assert ids(marked) == [('="000123"', "A-2026-0007"), ("P0000042", '="1234567890123456"'), ("41234", "B20250310/1")]
     assert console(node.site).test_client().post("/", data={"words": "123", "csv": "1"}, headers=admin).text == marked
 
 

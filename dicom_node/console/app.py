@@ -5,10 +5,12 @@ import threading
 import time
 from collections.abc import Callable
 from functools import partial
+from urllib.parse import urlsplit
 
 from flask import Flask, Response, request, session
 from flask.sessions import SecureCookieSessionInterface
 from waitress import create_server
+from werkzeug.routing import RequestRedirect
 
 from dicom_node.admin.users import add_configured_admin
 from dicom_node.console.access import access
@@ -82,6 +84,8 @@ def create_app(
 def _protect(response: Response) -> Response:
     scripts = "'self'" if request.endpoint == "reading.page" else "'none'"
     response.headers.update(_HEADERS | {"Content-Security-Policy": _POLICY.format(scripts)})
+    if isinstance(request.routing_exception, RequestRedirect):  # it names this host, which a proxy hides
+        response.location = urlsplit(response.location)._replace(scheme="", netloc="").geturl()
     return response
 
 
