@@ -28,9 +28,9 @@ def words_of(typed: str) -> list[str]:
 
 
 def folded(text: str) -> str:
-    """Its letters and digits alone, in lower case and without accents."""
+    """In lower case, without accents, and without the signs that people leave out. A % stays, and is no wildcard."""
     plain = unicodedata.normalize("NFKD", text).casefold().translate(_LETTERS)
-    return "".join(letter for letter in plain if letter.isalnum())
+    return "".join(letter for letter in plain if letter.isalnum() or letter == "%")
 
 
 def search_text(numbers: Iterable[str], names: Iterable[str]) -> str:
@@ -54,7 +54,7 @@ def matching(words: Sequence[str]) -> ColumnElement[bool]:
 
 def numbered(words: Sequence[str]) -> ColumnElement[bool]:
     """The words are the exam's whole patient ID or accession number, but for signs and leading zeros."""
-    return Study.search_text.contains(_whole("".join(words)))
+    return Study.search_text.contains(_whole("".join(words)), autoescape=True)
 
 
 def _matches(phrase: Sequence[str]) -> ColumnElement[bool]:
@@ -70,7 +70,7 @@ def _matches(phrase: Sequence[str]) -> ColumnElement[bool]:
 
 
 def _holds(word: str) -> ColumnElement[bool]:
-    forms = [Study.search_text.contains(form) for form in _spellings(word)]
+    forms = [Study.search_text.contains(form, autoescape=True) for form in _spellings(word)]
     if any(map(str.isdecimal, word)):
         forms += [numbered([word]), Study.study_uid == word]
     return or_(*forms)

@@ -31,7 +31,8 @@ TYPED = {
     "obrien": "obrien|O'Brien|o´brien|sean o brien|SEÁN O'BRIEN|O'Brien, Sean|a20260007|A-2026-0007|a 2026 0007|0000123"
     "|2026-03-10|20260310|10.03.2026|10.3.26|2026/3/10|10 March 2026|Mar 10th, 2026|10-MAR-2026|2026-03|march 2026"
     "|brien 10/03/2026|1961-05-17",
-    "muller": "muller|mueller juergen|Mu\u0308ller|jurgen ludenscheidt|b202503101|B-20250310-1|3.10.2026|10/2026|041234",
+    "muller": "muller|mueller juergen|Mu\u0308ller|jurgen ludenscheidt"
+    "|b202503101|B-20250310-1|3.10.2026|10/2026|041234",
     "lukasz": "lukasz sorensen|soerensen|p42|P-0000042|12/24/2025|24/12/2025|1234 5678 9012 3456|1.2.2",
     "berg": "vanderberg|Anne-Marie van der Berg|x_9",
     "yamada": "山田|yamada 2025|2025-03-10",

@@ -55,7 +55,7 @@ def test_the_first_release_opens_whole(stored_as, url, tmp_path):
     assert [exam | {"arrived": ""} for exam in now] == [
         exam | {"arrived": "", "provisional": exam["id"] == 4, "review": "unsigned"} for exam in before
     ]
-    assert [exam["id"] for exam in exams.search(site, "Chest, Phantom 4.3.2025 A-2025-0304")] == [6, 1]
+    assert [exam["id"] for exam in exams.search(site, "Chest, Phantom 4.3.2025 A-2025-0304")] == [1]
     assert 3 in [exam["id"] for exam in exams.search(site, state="attention")]
     assert under_way["state"] == {"database": "receiving", "backup": "failed"}[stored_as]
     with site.database.reading() as session:
