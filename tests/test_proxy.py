@@ -1,9 +1,13 @@
 """The console as it is deployed: in a browser, behind nginx with TLS, on PostgreSQL."""
 
+import ssl
+from contextlib import closing
+from http.client import HTTPSConnection
+
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from dicom_node.admin import exams
+from dicom_node.admin import exams, users
 from dicom_node.console.app import serve_console
 from storage import senders
 from tests.support import needs
@@ -40,6 +44,17 @@ def url(node, postgres, monkeypatch):  # noqa: F811
     with Nginx(node.folder / "nginx", port, example.replace("/etc/ldct-node", str(node.folder))).start():
         until(lambda: listening(node.console_port))
         yield f"https://127.0.0.1:{port}"
+
+
+def actor_from(source, url, node):
+    """Of a request that claims to come from elsewhere."""
+    trust = ssl.create_default_context(cafile=node.folder / "console.crt")
+    trust.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    token = users.new_token(node.site, "admin", "tester")
+    with closing(HTTPSConnection(url.removeprefix("https://"), source_address=(source, 0), context=trust)) as proxy:
+        proxy.request("GET", "/exams/2", headers={"Authorization": f"Bearer {token}", "X-Forwarded-For": "192.0.2.9"})
+        assert proxy.getresponse().status == 200
+    return exams.audit_trail(node.site, 1)[0]["actor"]
 
 
 def test_an_admins_day(url, node):
@@ -111,8 +126,6 @@ def test_an_admins_day(url, node):
         says("your login had expired")
         log_in()
         expect(page.get_by_role("button", name="Dismiss")).to_be_visible()
-        forged = {"X-Forwarded-For": "192.0.2.99"}
-        assert page.request.get(f"{url}/exams/2", headers=forged).ok
-        assert exams.audit_trail(node.site, 1)[0]["actor"] == "admin (console, 127.0.0.1)"
+        assert actor_from("127.0.0.2", url, node) == "admin (token, 127.0.0.2)"
         assert page.request.get(f"{url}/programme").url == f"{url}/programme/"
     assert all(one.startswith(url) and "brien" not in one and "wrong" not in one for one in asked)

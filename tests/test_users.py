@@ -175,12 +175,7 @@ OPEN_TO = {
 }
 
 
-def own(endpoints):
-    return {name for name in endpoints if not name.startswith("programme.")}
-
-
 def test_each_route_against_each_role(node):
-    """The programme's routes have a test of their own."""
     tokens = staff(node.configure(1).site)
     arrive(node.site)
     app, tried = console(node.site), set()
@@ -194,8 +189,8 @@ def test_each_route_against_each_role(node):
         stranger = app.test_client().open(**asked)
         assert stranger.status_code == 401 if path.startswith("/api/") else stranger.location == "/login", line
         assert app.test_client().open(**asked, headers={"Authorization": "Bearer wrong"}).status_code == 401
-    assert tried == own(app.view_functions) - PUBLIC
-    assert own(name for name in RIGHTS if "." in name) == tried - {"pages.act"}
+    assert tried == set(app.view_functions) - PUBLIC
+    assert {name for name in RIGHTS if "." in name} == tried - {"pages.act"}
     for role in Role:
         page = app.test_client().get("/exams/1", headers=tokens[role]).text
         assert all(role in OPEN_TO[f"POST {path}"] for path in re.findall(r'method="post" action="(.+?)"', page))

@@ -31,4 +31,6 @@ def as_csv(site: Site, wanted: Wanted) -> Iterator[str]:
 
 
 def _midnight(day: date | None, days_on: int = 0) -> float | None:
-    return day and datetime.combine(min(max(day, _EARLIEST), _LATEST) + timedelta(days_on), time()).timestamp()
+    if day is None:
+        return None
+    return datetime.combine(min(max(day, _EARLIEST), _LATEST) + timedelta(days_on), time()).timestamp()

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pydicom import Dataset, dcmread, uid
+from pydicom.filereader import read_file_meta_info
 from pynetdicom import evt
 from pynetdicom.association import Association
 from pynetdicom.sop_class import StorageCommitmentPushModel, StorageCommitmentPushModelInstance
@@ -28,7 +29,7 @@ _REQUEST_COMMITMENT = 1
 
 def deliver(site: Site, destination: Destination, claimed: ClaimedDelivery) -> None:
     database, name = site.database, destination.ae_title
-    files = {path: uids_of(path).SOPClassUID for path in to_send(site, destination, claimed)}
+    files = {path: read_file_meta_info(path).MediaStorageSOPClassUID for path in to_send(site, destination, claimed)}
     if not files:
         return None
     if claimed.uncommitted and len(_held(site, destination, files)) == len(files):
@@ -129,8 +130,9 @@ def _ask_commitment(association: Association, transaction: str, paths: list[Path
     request = Dataset()
     request.TransactionUID, request.ReferencedSOPSequence = transaction, []
     for path in paths:
-        header, item = uids_of(path), Dataset()
-        item.ReferencedSOPClassUID, item.ReferencedSOPInstanceUID = header.SOPClassUID, header.SOPInstanceUID
+        meta, item = read_file_meta_info(path), Dataset()  # the one part that need not be inflated
+        item.ReferencedSOPClassUID = meta.MediaStorageSOPClassUID
+        item.ReferencedSOPInstanceUID = meta.MediaStorageSOPInstanceUID
         request.ReferencedSOPSequence.append(item)
     association.send_n_action(
         request, _REQUEST_COMMITMENT, StorageCommitmentPushModel, StorageCommitmentPushModelInstance
