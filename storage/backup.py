@@ -37,7 +37,10 @@ def back_up(database: Database, spool: Spool, folder: Path) -> int:
         exams = connection.scalar(select(func.count(Study.id))) or 0
     for name in results:
         with suppress(FileNotFoundError):  # purged meanwhile
-            shutil.copytree(spool.results(name), folder / "results" / name)
+            try:
+                shutil.copytree(spool.results(name), folder / "results" / name)
+            except shutil.Error:  # retention has just left only the SR and the headers
+                shutil.copytree(spool.results(name), folder / "results" / name, dirs_exist_ok=True)
     (folder / "history").mkdir()
     for key in kept:
         with suppress(FileNotFoundError):

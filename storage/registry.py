@@ -7,7 +7,7 @@ from datetime import date
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
-from storage import patients
+from storage import lookup, patients
 from storage.database import Database
 from storage.patients import PatientId
 from storage.tables.exams import Alias, Study
@@ -124,8 +124,8 @@ def describe(session: Session, study: Study, imaged: str | None = None) -> None:
         session.add(RegisteredAs(study_id=study.id, **registered))
     if row is None and person.patient_name != imaged:
         session.add(ImagedName(study_id=study.id, patient_name=imaged))
-    words = study.patient_id, imaged, study.accession, person.patient_id, person.patient_name
-    study.search_text = " ".join(dict.fromkeys(words)).casefold()
+    numbers = study.patient_id, study.accession, person.patient_id
+    study.search_text = lookup.search_text(numbers, (person.patient_name, imaged))
 
 
 def _corrected(said: Registration) -> list[BirthAndSex]:

@@ -15,6 +15,7 @@ from dicom_node.errors import PeerError
 from dicom_node.peers import sources
 from dicom_node.priors.patient import KnownPatient
 from dicom_node.priors.search import Search
+from storage.old_results import delete_old_results
 from storage.patients import PatientId
 from storage.tables.exams import Retrieval
 from tests.support import needs
@@ -65,6 +66,8 @@ def test_priors_come_from_orthanc_and_results_go_there(configure, orthanc, gatew
         one.SOPInstanceUID for one in pacs.received
     }
     assert {one.headers["Host"] for one in gateway.asked} == {f"127.0.0.1:{gateway.port}"}
+    syntaxes = {one.file_meta.TransferSyntaxUID for one in orthanc.results(chest[0].StudyInstanceUID)}
+    assert syntaxes == {uid.ExplicitVRLittleEndian}
     assert not any("Transfer-Encoding" in one.headers for one in gateway.asked)
 
 
@@ -148,7 +151,9 @@ def test_an_object_is_stored_only_if_the_answer_or_a_query_says_so(configure, or
 def test_orthanc_ignores_a_rejection_note_and_the_admin_is_told(configure, orthanc, pacs, chest):
     node, images = configure("destinations", more="rejection_notes = true"), as_study(chest[::3], PatientID="IOCM")
     pacs.route(images)
-    node.run().act("dismiss", images)
+    delete_old_results(node.run().database, node.site.spool, 0)
+    assert node.shown(images)["results_deleted"]
+    node.act("dismiss", images)
     for _ in range(5):
         node.wait(60)
     study_uid, (outcome, reason) = images[0].StudyInstanceUID, state(node, images, "VNA, as a rejection note")

@@ -159,7 +159,7 @@ OPEN_TO = {
     "GET /open": {R, C, A},
     "GET /api/exams/1": {R, C, A},
     "POST /api/exams/1/sign": {R},
-    **{f"POST /exams/1/{name}": {R, A} for name in ("retry", "reanalyse", "resend", "dismiss", "reinstate")},
+    **{f"POST /exams/1/{name}": {R, A} for name in ("retry", "reanalyse", "resend", "close", "dismiss", "reinstate")},
     **{f"POST /exams/1/{name}": {R, A} for name in ("use-series", "use-prior", "exclude-prior", "auto-prior")},
     **{f"POST /exams/1/{name}": {C, A} for name in ("link", "unlink")},
     **{f"POST /exams/1/{name}": {A} for name in ("delete", "purge")},
@@ -168,16 +168,14 @@ OPEN_TO = {
     **{f"POST /programme/exams/1/{path}": {R, C, A} for path in ("entries", "entries/1/remove")},
     **{f"{method} /programme/import": {C, A} for method in ("GET", "POST")},
     "GET /system": {A},
+    "GET /audit": {A},
+    "POST /audit csv": {A},
+    "POST /senders/9/forget": {A},
     "POST /peers/9/echo": {A},
 }
 
 
-def own(endpoints):
-    return {name for name in endpoints if not name.startswith("programme.")}
-
-
 def test_each_route_against_each_role(node):
-    """The programme's routes have a test of their own."""
     tokens = staff(node.configure(1).site)
     arrive(node.site)
     app, tried = console(node.site), set()
@@ -191,8 +189,8 @@ def test_each_route_against_each_role(node):
         stranger = app.test_client().open(**asked)
         assert stranger.status_code == 401 if path.startswith("/api/") else stranger.location == "/login", line
         assert app.test_client().open(**asked, headers={"Authorization": "Bearer wrong"}).status_code == 401
-    assert tried == own(app.view_functions) - PUBLIC
-    assert own(name for name in RIGHTS if "." in name) == tried - {"pages.act"}
+    assert tried == set(app.view_functions) - PUBLIC
+    assert {name for name in RIGHTS if "." in name} == tried - {"pages.act"}
     for role in Role:
         page = app.test_client().get("/exams/1", headers=tokens[role]).text
         assert all(role in OPEN_TO[f"POST {path}"] for path in re.findall(r'method="post" action="(.+?)"', page))

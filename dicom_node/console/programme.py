@@ -1,7 +1,6 @@
 """The coordinator's pages. A patient's page is named by any of their exams, so no identifier enters a URL."""
 
 from datetime import date
-from itertools import chain
 
 from flask import Blueprint, Response, abort, flash, redirect, render_template, request, url_for
 from flask.typing import ResponseReturnValue
@@ -9,6 +8,7 @@ from flask_login import current_user
 from werkzeug.exceptions import RequestEntityTooLarge
 
 from dicom_node.console.guard import actor, audit, require
+from dicom_node.console.pages import download
 from dicom_node.errors import UserError
 from dicom_node.programme import entries, importing, recall
 from dicom_node.programme.figures import Figures, figures
@@ -48,8 +48,7 @@ def _add_recall(routes: Blueprint, site: Site) -> None:
         if "csv" in request.form:
             require(site, "export")
             audit(site, None, "Exported the recall list.")
-            headers = {"Content-Disposition": "attachment; filename=recall.csv"}
-            return Response(chain("\ufeff", recall.as_csv(site, view, words)), mimetype="text/csv", headers=headers)
+            return download("recall.csv", recall.as_csv(site, view, words, for_spreadsheet=True))
         audit(site, None, "Listed the recall list.")
         skip = min(max(request.form.get("skip", 0, int), 0), 2**30)
         found = recall.listed(site, view, words, skip=skip, most=_PAGE + 1)

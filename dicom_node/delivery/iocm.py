@@ -36,7 +36,7 @@ class Shelf(Protocol):
 
 
 def take_back(site: Site, destination: Destination | WebDestination, claimed: ClaimedDelivery, shelf: Shelf) -> None:
-    database, folder, name = site.database, site.spool.results(claimed.folder), destination.name
+    database, folder, name = site.database, site.spool.result_headers(claimed.folder), destination.name
     if (obsolete := filings.reject(database, claimed, takes_notes=destination.rejection_notes)) is None:
         return
     issues = [reissue(folder, number) for number in range(obsolete.reissues + 1)]

@@ -18,6 +18,7 @@ from dicom_node.settings import Settings, WebDestination
 from dicom_node.site import Site
 from dicom_node.web_session import WebSession
 from storage import deliveries
+from storage.deflation import inflated
 from storage.deliveries import ClaimedDelivery
 from storage.lifecycle import DeliveryEvent
 
@@ -43,7 +44,7 @@ def deliver(site: Site, destination: WebDestination, claimed: ClaimedDelivery) -
             for path in paths:
                 if path.name not in claimed.sent and deliveries.is_wanted(database, claimed):
                     try:
-                        shelf.store(session, path.read_bytes(), objects.uids_of(path))
+                        shelf.store(session, inflated(path.read_bytes()), objects.uids_of(path))
                         claimed.sent.append(path.name)
                     except Refused as refusal:
                         refusals.append(refusal)

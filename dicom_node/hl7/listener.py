@@ -13,6 +13,7 @@ from dicom_node.hl7 import inbox, mllp
 from dicom_node.logs import log
 from dicom_node.network import is_from
 from dicom_node.site import Site
+from storage import senders
 from storage.database import DatabaseError
 
 _MOST_CONNECTIONS = 32
@@ -51,6 +52,8 @@ class Listener(socketserver.ThreadingTCPServer):
     def finish_request(self, request: Any, client_address: Any) -> None:
         address, hl7 = client_address[0].removeprefix("::ffff:"), self.site.settings.hl7
         if not any(is_from(allowed, address) for allowed in hl7.senders):
+            with suppress(DatabaseError):
+                senders.note(self.site.database, "", "", address)
             return self._note(f"Rejected an HL7 connection from {address}: add it to hl7.senders.")
         request.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         request.settimeout(_HANDSHAKE_SECONDS)

@@ -6,7 +6,8 @@ from typing import Any
 
 from dicom_node.programme.standings import catch_up, due_dates
 from dicom_node.site import Site
-from dicom_node.spreadsheets import csv_lines
+from dicom_node.spreadsheets import csv_lines, kept_as_text
+from storage import lookup
 from storage.programme import lists
 from storage.tables.exams import Study
 from storage.tables.programme import Entry, Standing
@@ -24,7 +25,7 @@ _COLUMNS = (
 def listed(site: Site, view: str, words: str = "", *, skip: int = 0, most: int = 50) -> list[Record]:
     """The most suspicious first, and of those the longest due. `words` search all patients, whatever the view."""
     catch_up(site)
-    split = words.replace("\0", " ").replace("^", " ").replace(",", " ").split()[:8]
+    split = lookup.words_of(words)
     return [
         {
             "exam": row.study_id,
@@ -47,10 +48,13 @@ def counts(site: Site) -> dict[str, int]:
     return dict(zip(limits, lists.recall_counts(site.database, list(limits.values())), strict=True))
 
 
-def as_csv(site: Site, view: str, words: str = "") -> Iterator[str]:
+def as_csv(site: Site, view: str, words: str = "", *, for_spreadsheet: bool = False) -> Iterator[str]:
     columns = _COLUMNS.split()
     yield csv_lines([columns])
-    yield csv_lines([record[column] for column in columns] for record in listed(site, view, words, most=2**31 - 1))
+    records = listed(site, view, words, most=2**31 - 1)
+    if for_spreadsheet:
+        records = [record | {"patient_id": kept_as_text(record["patient_id"])} for record in records]
+    yield csv_lines([record[column] for column in columns] for record in records)
 
 
 def with_follow_up(site: Site, exams: Sequence[Record]) -> list[Record]:
