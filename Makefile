@@ -3,8 +3,11 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --disable-pip-version-check --constraint requirements.lock
 # PyPI's torch for Linux brings gigabytes of CUDA. TORCH_INDEX may name an index with a CPU build instead.
 TORCH_INDEX ?=
+# One thread for each of the two processes. The tests start many more, and none should compile the sources anew.
+PYTEST := OMP_NUM_THREADS=1 ITK_GLOBAL_DEFAULT_NUMBER_OF_THREADS=1 PYTHONDONTWRITEBYTECODE= \
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo lint test viewer-test bench faults docs lock
+.PHONY: demo lint test quick-test viewer-test bench faults docs lock
 
 demo: .venv/installed
 	$(BIN)/ldct-node demo $(if $(EXAM),--exam "$$EXAM") $(if $(STAY),--stay)
@@ -16,10 +19,14 @@ lint: .venv/installed-dev node_modules
 	node_modules/.bin/eslint .
 	node_modules/.bin/tsc --checkJs
 
-# One thread for each of the two processes. The tests start many more, and none should compile the sources anew.
 test: lint
-	OMP_NUM_THREADS=1 ITK_GLOBAL_DEFAULT_NUMBER_OF_THREADS=1 PYTHONDONTWRITEBYTECODE= \
-	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder --durations 25
+	$(PYTEST) --durations 25
+
+# The rules, the database, the receiver and the console, without the tests that analyse whole chests.
+QUICK := acquisitions assemble cavities configuration edits geometry layout lung_rads programme_console purpose \
+	receiver review rule_properties storage training upgrade users
+quick-test: .venv/installed-dev node_modules
+	$(PYTEST) $(QUICK:%=tests/test_%.py)
 
 viewer-test: .venv/installed-dev
 	$(BIN)/pytest -m viewer

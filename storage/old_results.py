@@ -47,7 +47,9 @@ def _expired(days: float) -> Select[Revision]:
     )
     is_spare = (own & ~own.where(~has_arrived)) | is_superseded | (Revision.kind == RevisionKind.PROPOSED)
     is_idle = exists().where(Study.id == Revision.study_id, has_served())
-    return select(Revision).where(~Revision.pruned, Revision.created_at < clock.now() - days * _DAY, is_spare, is_idle)
+    before = clock.now() - days * _DAY
+    is_old = (Revision.created_at < before) & (Revision.upgraded_at < before)
+    return select(Revision).where(~Revision.pruned, is_old, is_spare, is_idle)
 
 
 def _headers(folder: Path, exam: int) -> Iterator[tuple[str, bytes]]:

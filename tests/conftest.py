@@ -24,7 +24,8 @@ quieten_libraries()
 SMALL = (2.5, 1.25, 1.25)
 TODAY, LAST_YEAR = date(2026, 3, 10), date(2025, 3, 4)
 # A process takes the next file when it is free, so a long one that came late would leave the other idle.
-LONGEST_FIRST = ("learning", "faults", "campaign", "reading_page", "priors", "history", "analyze", "corrections")
+LONGEST_FIRST = ("learning", "faults", "campaign", "results", "state_machine", "reading_page", "history", "analyze")
+LONGEST_FIRST += ("priors", "retrieval", "export", "signing", "lung_extent", "tiers", "tracking", "messages", "recall")
 
 
 def pytest_collection_modifyitems(items):

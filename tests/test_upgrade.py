@@ -12,8 +12,9 @@ from sqlalchemy import MetaData, text
 from dicom_node.admin import exams
 from dicom_node.workflow import signing
 from inference.findings import Analysis, Findings
-from storage import backup, history, studies
+from storage import backup, clock, history, studies
 from storage.database import Database
+from storage.old_results import delete_old_results
 from storage.patients import PatientId
 from storage.tables.people import User
 from tests.support import needs
@@ -33,7 +34,7 @@ def url(request):
 
 
 @pytest.mark.parametrize("stored_as", ["database", "backup"])
-def test_the_first_release_opens_whole(stored_as, url, tmp_path):
+def test_the_first_release_opens_whole(stored_as, url, tmp_path, monkeypatch):
     folder, data = tmp_path / "backup", tmp_path / "data"
     for made in (folder, data):
         made.mkdir()
@@ -61,6 +62,9 @@ def test_the_first_release_opens_whole(stored_as, url, tmp_path):
     with site.database.reading() as session:
         for name, rows in RELEASED["tables"].items():
             assert session.scalar(text(f"SELECT count(*) FROM {name}")) == len(rows)
+    monkeypatch.setattr(clock, "_offset", clock.offset() + 89 * 86400)
+    delete_old_results(site.database, site.spool, 90)
+    assert not any(revision.pruned for number in range(1, 6) for revision in studies.get(site.database, number).reports)
     _, _, wrong, right, held_back = (studies.get(site.database, number) for number in range(1, 6))
     assert (wrong.replaced_by, right.deliver, held_back.deliver) == (right.id, True, False)
     assert len(history.own_exams(site.database, site.spool, [PatientId("PHANTOM", "")])) == 2

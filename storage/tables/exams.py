@@ -224,6 +224,7 @@ class Revision(Base):
     findings: Mapped[str]
     folder: Mapped[str]
     pruned: Mapped[bool] = mapped_column(default=False)  # retention has left only its SR there
+    upgraded_at: Mapped[float] = mapped_column(default=0.0)  # if it is older than retention, that counts from here
     sr_series_uid: Mapped[str]
     sr_instance_uid: Mapped[str]
     kind: Mapped[str] = mapped_column(default=RevisionKind.PRELIMINARY)

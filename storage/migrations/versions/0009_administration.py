@@ -1,5 +1,6 @@
 """Searching as people type, closing what needs attention, rejected senders, and the results' retention."""
 
+import time
 from itertools import batched
 
 import sqlalchemy as sa
@@ -16,6 +17,8 @@ def upgrade() -> None:
     op.add_column("studies", sa.Column("closed_reason", sa.Text()))
     op.add_column("deliveries", sa.Column("closed", sa.Boolean(), nullable=False, server_default=sa.false()))
     op.add_column("revisions", sa.Column("pruned", sa.Boolean(), nullable=False, server_default=sa.false()))
+    op.add_column("revisions", sa.Column("upgraded_at", sa.Double(), nullable=False, server_default="0"))
+    op.execute(sa.text("UPDATE revisions SET upgraded_at = :now").bindparams(now=time.time()))
     has_reason = sa.text("reason IS NOT NULL")
     op.create_index("ix_studies_state", "studies", ["state"], sqlite_where=has_reason, postgresql_where=has_reason)
     op.create_index("ix_studies_search_state", "studies", ["search", "state"])
