@@ -119,8 +119,9 @@ def _tile(volume: Volume, center: Array, field_mm: float, plane: str, marked: Fi
         corner = (np.array(marked.mask.start) - 2) * volume.spacing
         soft = ndimage.gaussian_filter(np.pad(marked.mask.voxels, 2).astype(np.float32), (0, 0.55, 0.55))
         inside = _section(soft, volume.spacing, center - corner, field_mm, axis) > 0.45
-        pixels[ndimage.binary_dilation(inside, iterations=4) & ~ndimage.binary_dilation(inside, iterations=3)] = BLACK
-        pixels[ndimage.binary_dilation(inside, iterations=3) & ~inside] = WHITE
+        outlined = _widened(_widened(_widened(inside)))
+        pixels[_widened(outlined) & ~outlined] = BLACK
+        pixels[outlined & ~inside] = WHITE
     tile = Canvas(Image.fromarray(pixels))
     scale = _TILE / field_mm
     for ends in (marked.long_axis_ends, marked.short_axis_ends) if marked else ():
@@ -134,6 +135,12 @@ def _tile(volume: Volume, center: Array, field_mm: float, plane: str, marked: Fi
     tile.line([(10, _TILE - 12), (10 + 10 * scale, _TILE - 12)], 3)
     tile.text((10, _TILE - 38), "10 mm", 17, halo=True)
     return tile.image
+
+
+def _widened(region: Array) -> Array:
+    """By one pixel. `ndimage.binary_dilation` takes ten times as long."""
+    padded = np.pad(region, 1)
+    return np.asarray(region | padded[:-2, 1:-1] | padded[2:, 1:-1] | padded[1:-1, :-2] | padded[1:-1, 2:])
 
 
 def _facts(canvas: Canvas, nodule: Finding) -> None:
