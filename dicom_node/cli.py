@@ -25,7 +25,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
     quieten_libraries()
     module, _, function = options.run.partition(":")
-    if module == "learn" and not options.data.is_dir():
+    if module in ("learn", "evaluate") and not options.data.is_dir():
         module = "risk"
     try:
         return int(getattr(_imported(f"dicom_node.commands.{module}"), function or "run")(options))
@@ -290,6 +290,6 @@ def _add_learning(command: Command, networks: ArgumentParser) -> None:
         "calibrate", "risk:calibrate", "set a risk model's probabilities and LUMAS buckets", data, networks
     )
     calibrate.add_argument("--risk", type=Path, required=True, metavar="FOLDER")
-    evaluate = command("evaluate", "learn:evaluate", "score the networks", data, networks)
+    evaluate = command("evaluate", "evaluate:evaluate", "score the networks", data, networks)
     evaluate.add_argument("--split", choices=("validation", "test"), default="test")
     evaluate.add_argument("--risk", type=Path, metavar="FOLDER", help="with a CSV: the risk model to score")

@@ -73,8 +73,10 @@ def test_every_shipped_network_is_rebuilt_and_scored(tmp_path, capsys, monkeypat
     assert "unpainted scans with a limitation: 0/1" in printed
     assert "painted masses passed over: 0/1" in printed
     # Two steps teach nothing, and the figures must show that.
-    monkeypatch.setattr("dicom_node.commands.learn.extent_figures", lambda *_: {})
-    monkeypatch.setattr("dicom_node.commands.learn.load_corpus", lambda *where: replace(load_corpus(*where), crops=[]))
+    monkeypatch.setattr("dicom_node.commands.evaluate.extent_figures", lambda *_: {})
+    monkeypatch.setattr(
+        "dicom_node.commands.evaluate.load_corpus", lambda *where: replace(load_corpus(*where), crops=[])
+    )
     assert command("evaluate", data, "--split", "validation", "--weights", tmp_path / "weights", *work) == 0
     assert "consensus nodules of 6 mm or more found: 0/3" in capsys.readouterr().out
 
