@@ -64,8 +64,9 @@ def stages(scans, folder, rounds):
     with (
         patch("inference.networks.has_fast_bfloat16", return_value=False),
         patch("inference.nodules.peaks.has_fast_bfloat16", return_value=False),
+        patch("inference.quantised.has_fast_bfloat16", return_value=False),
     ):
         for _ in range(rounds + 1):
-            timed("find and measure the nodules, in float32", lambda: analyse(models, prior.chest))
+            timed("find and measure the nodules, without bfloat16", lambda: analyse(models, prior.chest))
     for name, seconds in clock.items():
         row(name, seconds[1:], remark=f"{median(processor[name][1:]):.2f} core-seconds")
