@@ -101,9 +101,8 @@ def _read(node, orthanc, reader, study_uid, number):
     yield "an added nodule, outlined and compared", time.perf_counter() - start
     assert sum(one["added"] and bool(one["history"]) for one in draft["findings"]) == number + 1
 
-    button = reader.confirmation()
     before, start = node.log().count("PACS: sent"), time.perf_counter()
-    button.click()
+    reader.sign()
     until(lambda: node.log().count("PACS: sent") > before)
     yield "signing to the SR in Orthanc", time.perf_counter() - start
     assert [one.VerificationFlag for one in orthanc.results(study_uid, "SR")].count("VERIFIED") == number + 1

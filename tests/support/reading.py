@@ -67,11 +67,5 @@ class ReadingPage:
         return answer.value.json()
 
     def sign(self):
-        self.confirmation().click()
-
-    def confirmation(self):
-        """Opens the report as it would be signed, and gives the button that signs it."""
         self.page.keyboard.press("Control+Enter")
-        button = self.page.get_by_role("button", name="Sign and open the next")
-        expect(button).to_be_visible()
-        return button
+        self.page.get_by_role("button", name="Sign and open the next").click()
