@@ -64,7 +64,7 @@ class _Formula(str):
 
 def kept_as_text(number: str) -> str:
     """For an ID that a spreadsheet would take for a number or a date, and so change: `="007"` shows as 007."""
-    is_safe = re.fullmatch(r"[1-9][0-9]{0,10}", number)
+    is_safe = number == "0" or re.fullmatch(r"[1-9][0-9]{0,10}", number)
     return _Formula(f'="{number}"') if re.fullmatch(r"[0-9][0-9eE.:/ -]*", number) and not is_safe else number
 
 

@@ -91,7 +91,7 @@ def test_a_new_name_and_id_are_found_and_so_are_those_of_an_earlier_version(tmp_
     upgraded = open_site(tmp_path / "earlier")
     assert is_found(upgraded)
     with upgraded.database.reading() as session:
-        assert session.scalar(text("SELECT count(*) FROM sqlite_master WHERE type = 'trigger'")) == 12
+        assert session.scalar(text("SELECT count(*) FROM sqlite_master WHERE type = 'trigger'")) == 15
 
 
 def test_the_audit_trail_by_patient_person_and_date(site, monkeypatch):  # noqa: F811

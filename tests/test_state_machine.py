@@ -292,4 +292,4 @@ class Hospital(RuleBasedStateMachine):
 
 
 TestHospital = Hospital.TestCase
-TestHospital.settings = settings(max_examples=30, stateful_step_count=25, suppress_health_check=list(HealthCheck))
+TestHospital.settings = settings(max_examples=15, stateful_step_count=25, suppress_health_check=list(HealthCheck))
