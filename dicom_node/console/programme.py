@@ -8,7 +8,7 @@ from flask_login import current_user
 from werkzeug.exceptions import RequestEntityTooLarge
 
 from dicom_node.console.guard import actor, audit, require
-from dicom_node.console.pages import download
+from dicom_node.console.pages import download, posted_number
 from dicom_node.errors import UserError
 from dicom_node.programme import entries, importing, recall
 from dicom_node.programme.figures import Figures, figures
@@ -50,7 +50,7 @@ def _add_recall(routes: Blueprint, site: Site) -> None:
             audit(site, None, "Exported the recall list.")
             return download("recall.csv", recall.as_csv(site, view, words, for_spreadsheet=True))
         audit(site, None, "Listed the recall list.")
-        skip = min(max(request.form.get("skip", 0, int), 0), 2**30)
+        skip = posted_number("skip")
         found = recall.listed(site, view, words, skip=skip, most=_PAGE + 1)
         return render_template(
             "programme/recall.html",
